@@ -32,6 +32,6 @@ kill-check: $(READY) ## Kill a run 200 times, and compare its weights with an un
 
 $(READY): setup.cfg
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet $$($(BIN)/python lightning_interventions/strategy/torch_build.py)
+	$(BIN)/pip install --quiet $$($(BIN)/python lightning_interventions/strategy/devices/torch_build.py)
 	$(BIN)/pip install --quiet -e ".[dev]"
 	touch $@

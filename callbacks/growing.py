@@ -8,13 +8,13 @@ from typing_extensions import override
 
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.sparsity.bits import count_true
+from lightning_interventions.sparsity.masks import MaskedParameter
 from lightning_interventions.sparsity.selection import Ranking
-from lightning_interventions.state.masks import Weight
-from lightning_interventions.state.participant import Stage
-from lightning_interventions.state.pipeline import Pipeline
-from lightning_interventions.state.targets import ranking
+from lightning_interventions.sparsity.targets import ranking
 
+from .coordinator import Coordinator
 from .mask_events import Change, MaskEvents, Score
+from .participant import Stage
 
 
 class Growing(MaskEvents, ABC):
@@ -24,12 +24,12 @@ class Growing(MaskEvents, ABC):
     std: float
 
     @override
-    def check(self, run: Pipeline) -> None:
+    def check(self, run: Coordinator) -> None:
         super().check(run)
         if not self.state.get("done") and not any(peer.stage < Stage.REGROW for peer in run.participants):
             self.inactive_among(self.covered(run))
 
-    def inactive_among(self, weights: list[Weight]) -> dict[Weight, Tensor]:
+    def inactive_among(self, weights: list[MaskedParameter]) -> dict[MaskedParameter, Tensor]:
         """The inactive positions of each weight that has some."""
         found = {w: ~mask for w in weights if (mask := w.mask) is not None and count_true(mask) < mask.numel()}
         if not found:
@@ -39,13 +39,17 @@ class Growing(MaskEvents, ABC):
             )
         return found
 
-    def candidates(self, run: Pipeline, weight: Weight, inactive: Tensor, gradients: dict[str, Tensor]) -> Ranking:
+    def candidates(
+        self, run: Coordinator, weight: MaskedParameter, inactive: Tensor, gradients: dict[str, Tensor]
+    ) -> Ranking:
         if self.gradients is None:
             return ranking(weight, self.plain_scores(run, self.score, weight), inactive)
         scores = gradients[weight.name] if weight.name in gradients else torch.zeros_like(weight.parameter)
         return ranking(weight, scores, inactive, absolute=True)
 
-    def birth(self, run: Pipeline, weight: Weight, kept: Tensor, born: Tensor, candidates: Ranking) -> Change:
+    def birth(
+        self, run: Coordinator, weight: MaskedParameter, kept: Tensor, born: Tensor, candidates: Ranking
+    ) -> Change:
         """The change that adds `born` to `kept`, with values drawn from N(0, std^2)."""
         count = count_true(born)
 
@@ -55,11 +59,13 @@ class Growing(MaskEvents, ABC):
             generator = self.generator(run, "birth", weight.name, *purpose)
             return torch.randn(count, generator=generator, dtype=torch.float32) * std
 
-        twins = tuple(draw(self._twin_std(twin, weight), index) for index, twin in enumerate(weight.twins))
+        feedback_weights = tuple(
+            draw(self._twin_std(twin, weight), index) for index, twin in enumerate(weight.feedback_weights)
+        )
         unscored = count - int(candidates.scores[born].count_nonzero())
-        return Change(weight, kept | born, born, draw(self.std), twins, unscored)
+        return Change(weight, kept | born, born, draw(self.std), feedback_weights, unscored)
 
-    def _twin_std(self, twin: Tensor, weight: Weight) -> float:
+    def _twin_std(self, twin: Tensor, weight: MaskedParameter) -> float:
         """A twin that cannot learn would stay at a newborn's value, so it is born at its own scale."""
         active = twin.detach()[weight.mask]
         if isinstance(twin, nn.Parameter) or not active.numel():

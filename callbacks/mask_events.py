@@ -12,19 +12,19 @@ from torch.optim import Optimizer
 from typing_extensions import override
 
 from lightning_interventions.errors import InterventionError
+from lightning_interventions.layers.names import Patterns, as_patterns
+from lightning_interventions.phases import declare_phase
+from lightning_interventions.reproducibility.streams import StreamName, stream
 from lightning_interventions.sparsity.bits import count_true
-from lightning_interventions.state.averages import mask_averages
-from lightning_interventions.state.masks import Weight
-from lightning_interventions.state.moments import clean_moments
-from lightning_interventions.state.names import Patterns, as_patterns
-from lightning_interventions.state.phases import declare_phase
-from lightning_interventions.state.pipeline import Pipeline
-from lightning_interventions.state.streams import StreamName, stream
-from lightning_interventions.state.summary import sparsity, sparsity_table
-from lightning_interventions.state.targets import require_finite, targets
-from lightning_interventions.state.timetable import Timetable
+from lightning_interventions.sparsity.masks import MaskedParameter
+from lightning_interventions.sparsity.moments import clean_moments
+from lightning_interventions.sparsity.summary import sparsity, sparsity_table
+from lightning_interventions.sparsity.targets import require_finite, targets
 
+from .averages import mask_averages
 from .base import Scheduled
+from .coordinator import Coordinator
+from .schedule import EventSchedule
 from .scoring import GradientScores, mean_over_ranks
 
 Score = Callable[[str, Tensor], Tensor]
@@ -45,7 +45,7 @@ class Event(TypedDict):
 class Change:
     """One weight's new mask, and the values of its newborns in flat order."""
 
-    weight: Weight
+    weight: MaskedParameter
     mask: Tensor
     born: Tensor | None = None
     values: Tensor | None = None
@@ -60,7 +60,7 @@ class MaskEvents(Scheduled, ABC):
 
     def __init__(
         self,
-        timetable: Timetable,
+        event_schedule: EventSchedule,
         gradients: GradientScores | None,
         include: Patterns,
         exclude: Patterns,
@@ -70,7 +70,7 @@ class MaskEvents(Scheduled, ABC):
     ) -> None:
         self.include, self.exclude = as_patterns("include", include), as_patterns("exclude", exclude)
         self.gradients, self.verbose = gradients, verbose
-        super().__init__(timetable, seed, **arguments, include=self.include, exclude=self.exclude)
+        super().__init__(event_schedule, seed, **arguments, include=self.include, exclude=self.exclude)
 
     @property
     def history(self) -> list[Event]:
@@ -78,21 +78,21 @@ class MaskEvents(Scheduled, ABC):
         return list(self.state.get("history", []))
 
     @abstractmethod
-    def changes(self, run: Pipeline, weights: list[Weight], gradients: dict[str, Tensor]) -> list[Change]:
+    def changes(self, run: Coordinator, weights: list[MaskedParameter], gradients: dict[str, Tensor]) -> list[Change]:
         """Work out an event without touching the model, so that a refusal leaves it whole."""
 
-    def after_changes(self, run: Pipeline) -> None:
+    def after_changes(self, run: Coordinator) -> None:
         """Finish an event."""
 
-    def covered(self, run: Pipeline) -> list[Weight]:
+    def covered(self, run: Coordinator) -> list[MaskedParameter]:
         chosen = {id(weight.parameter) for weight in targets(run.model, self.include, self.exclude)}
         return [weight for weight in run.step.weights if id(weight.parameter) in chosen]
 
-    def generator(self, run: Pipeline, *purpose: int | str) -> torch.Generator:
+    def generator(self, run: Coordinator, *purpose: int | str) -> torch.Generator:
         peers = [peer for peer in run.participants if getattr(peer, "stream_name", None) == self.stream_name]
         return stream(self.run_seed, self.stream_name, peers.index(self), run.clock.step, *purpose)
 
-    def plain_scores(self, run: Pipeline, score: str | Score, weight: Weight) -> Tensor:
+    def plain_scores(self, run: Coordinator, score: str | Score, weight: MaskedParameter) -> Tensor:
         """Random scores, or those of the user's function averaged over the ranks."""
         parameter = weight.parameter.detach()
         if not callable(score):
@@ -110,32 +110,32 @@ class MaskEvents(Scheduled, ABC):
         return mean_over_ranks(run, scores.to(parameter.device))
 
     @override
-    def attach(self, run: Pipeline, cleanup: ExitStack) -> None:
+    def attach(self, run: Coordinator, cleanup: ExitStack) -> None:
         if run.fitting:
             targets(run.model, self.include, self.exclude)
 
     @override
-    def wants_gradients(self, run: Pipeline) -> bool:
+    def wants_gradients(self, run: Coordinator) -> bool:
         if self.gradients is None or self.gradients.batches is not None:
             return False
-        upcoming = self.timetable.upcoming(run.clock, self.state)
+        upcoming = self.event_schedule.upcoming(run.clock, self.state)
         return any(run.clock.updates_until(time) <= self.gradients.window for time in upcoming)
 
     @override
-    def observe(self, run: Pipeline, optimizer: Optimizer, gradients: dict[str, Tensor]) -> None:
+    def observe(self, run: Coordinator, optimizer: Optimizer, gradients: dict[str, Tensor]) -> None:
         assert self.gradients is not None
         own = {weight.name: gradients[weight.name] for weight in self.covered(run) if weight.name in gradients}
         self.gradients.observe(run, self.state, optimizer, own)
 
     @override
-    def waits(self, run: Pipeline) -> bool:
-        if self.gradients is None or not self.timetable.due(run.clock, self.state):
+    def waits(self, run: Coordinator) -> bool:
+        if self.gradients is None or not self.event_schedule.due(run.clock, self.state):
             return False
         return not self.gradients.ready(run, self.state, self.covered(run))
 
     @override
-    def act(self, run: Pipeline) -> None:
-        if not self.timetable.due(run.clock, self.state):
+    def act(self, run: Coordinator) -> None:
+        if not self.event_schedule.due(run.clock, self.state):
             if self.state.get("done"):
                 self.state.pop("gradients", None)
             return
@@ -147,10 +147,10 @@ class MaskEvents(Scheduled, ABC):
         if self.gradients is not None:
             gradients, scoring_batches = self.gradients.take(run, self.state, weights, self.run_seed)
         changes = self.changes(run, weights, gradients)
-        if self.timetable.every is None:
+        if self.event_schedule.every is None:
             declare_phase(run.trainer, type(self).__name__.lower())
         moves = [_apply(run, change) for change in changes]
-        self.timetable.advance(run.clock, self.state)
+        self.event_schedule.advance(run.clock, self.state)
         self.after_changes(run)
         mask_averages(run.trainer, run.step.weights)
         event = Event(
@@ -174,14 +174,14 @@ class MaskEvents(Scheduled, ABC):
 
 
 @torch.no_grad()
-def _apply(run: Pipeline, change: Change) -> tuple[int, int]:
+def _apply(run: Coordinator, change: Change) -> tuple[int, int]:
     """Make the change, and count its births and deaths."""
     weight, before = change.weight, change.weight.mask
     births = 0 if change.born is None else count_true(change.born)
     active = weight.parameter.numel() if before is None else count_true(before)
     weight.set_mask(change.mask)
     weight.enforce()
-    tensors = (weight.parameter, *weight.twins)
+    tensors = (weight.parameter, *weight.feedback_weights)
     if change.born is not None and change.values is not None:
         for tensor, values in zip(tensors, (change.values, *change.twin_values), strict=True):
             tensor.data[change.born] = values.to(tensor)

@@ -6,16 +6,16 @@ from contextlib import ExitStack
 from torch import nn
 from typing_extensions import override
 
-from lightning_interventions.state.clock import When
-from lightning_interventions.state.modulation import modulation_sites, modulations, require_modulation
-from lightning_interventions.state.names import Patterns, as_patterns
-from lightning_interventions.state.participant import Stage
-from lightning_interventions.state.phases import declare_phase
-from lightning_interventions.state.pipeline import Pipeline
-from lightning_interventions.state.sites import set_modulation
-from lightning_interventions.state.timetable import Timetable
+from lightning_interventions.activations.hook_points import set_modulation
+from lightning_interventions.activations.modulation import modulation_sites, modulations, require_modulation
+from lightning_interventions.layers.names import Patterns, as_patterns
+from lightning_interventions.phases import declare_phase
 
 from .base import Scheduled
+from .clock import When
+from .coordinator import Coordinator
+from .participant import Stage
+from .schedule import EventSchedule
 
 
 class Modulation(Scheduled):
@@ -48,29 +48,29 @@ class Modulation(Scheduled):
         self.damping, self.activation = require_modulation(damping, activation), activation
         self.sites = as_patterns("sites", sites)
         self._modules: list[nn.Module] = []
-        timetable = Timetable.parse(at, until, closes="always")
-        super().__init__(timetable, damping=self.damping, activation=activation, sites=self.sites)
+        event_schedule = EventSchedule.parse(at, until, closes="always")
+        super().__init__(event_schedule, damping=self.damping, activation=activation, sites=self.sites)
 
     @property
     def _in_force(self) -> bool:
         return "since" in self.state
 
     @override
-    def attach(self, run: Pipeline, cleanup: ExitStack) -> None:
+    def attach(self, run: Coordinator, cleanup: ExitStack) -> None:
         self._modules = modulation_sites(run.model, self.sites, self.activation)
         cleanup.callback(self._modules.clear)
-        lasting = self.timetable.until is None
+        lasting = self.event_schedule.until is None
         # An evaluation has no steps, but time 0 has come. A model that arrives modulated is left as it is.
-        due = not run.fitting and lasting and self.timetable.at.value == 0 and not self._in_force
+        due = not run.fitting and lasting and self.event_schedule.at.value == 0 and not self._in_force
         if due and (any(peer._in_force for peer in _peers(run)) or not modulations(run.model)):
             self.state["since"] = 0
             self._apply(run)
 
     @override
-    def act(self, run: Pipeline) -> None:
-        if self.timetable.due(run.clock, self.state):
-            self.timetable.advance(run.clock, self.state)
-            removed = self.timetable.until is not None and self.state["done"]
+    def act(self, run: Coordinator) -> None:
+        if self.event_schedule.due(run.clock, self.state):
+            self.event_schedule.advance(run.clock, self.state)
+            removed = self.event_schedule.until is not None and self.state["done"]
             if removed:
                 self.state.pop("since", None)
             else:
@@ -83,7 +83,7 @@ class Modulation(Scheduled):
     def report(self, totals: dict[str, float]) -> None:
         totals["damping"] = totals.get("damping", 1.0) * (self.damping if self._in_force else 1.0)
 
-    def _apply(self, run: Pipeline) -> None:
+    def _apply(self, run: Coordinator) -> None:
         in_force = sorted((peer for peer in _peers(run) if peer._in_force), key=lambda peer: peer.state["since"])
         for module in self._modules:
             here = [peer for peer in in_force if module in peer._modules]
@@ -95,5 +95,5 @@ class Modulation(Scheduled):
             )
 
 
-def _peers(run: Pipeline) -> list[Modulation]:
+def _peers(run: Coordinator) -> list[Modulation]:
     return [peer for peer in run.participants if isinstance(peer, Modulation)]

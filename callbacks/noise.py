@@ -10,21 +10,21 @@ from typing import Any, Literal
 from pytorch_lightning import LightningModule, Trainer
 from typing_extensions import override
 
+from lightning_interventions._compat.wrapping import wrap
+from lightning_interventions.activations.hook_points import find_hook_points
+from lightning_interventions.activations.noise import SiteNoise
+from lightning_interventions.activations.stress import noisy_hook_points
+from lightning_interventions.arguments import require_choice, require_number
 from lightning_interventions.errors import InterventionError
-from lightning_interventions.sparsity.counts import require_number
+from lightning_interventions.layers.names import Patterns, as_patterns
+from lightning_interventions.phases import declare_phase
+from lightning_interventions.reproducibility.streams import StreamName
 from lightning_interventions.sparsity.schedules import cosine, linear
-from lightning_interventions.state.clock import Clock, Unit, When
-from lightning_interventions.state.names import Patterns, as_patterns
-from lightning_interventions.state.noise import SiteNoise
-from lightning_interventions.state.phases import declare_phase
-from lightning_interventions.state.pipeline import Pipeline
-from lightning_interventions.state.sites import find_sites
-from lightning_interventions.state.streams import StreamName
-from lightning_interventions.state.stress import noisy_sites
-from lightning_interventions.state.timetable import Timetable
-from lightning_interventions.state.wrapping import wrap
 
-from .base import Scheduled, require_choice
+from .base import Scheduled
+from .clock import Clock, Unit, When
+from .coordinator import Coordinator
+from .schedule import EventSchedule
 
 _CURVES = {"linear": linear, "cosine": cosine}
 
@@ -74,8 +74,8 @@ class NoiseSchedule(Scheduled):
         self._unit: Unit = "ep" if interval == "epoch" else "step"
         self._sources: list[SiteNoise] = []
         ends = {} if callable(schedule) else {"start": self.start, "end": self.end}
-        timetable = Timetable.parse(at, until)
-        super().__init__(timetable, seed, **ends, schedule=schedule, interval=interval, sites=self.sites)
+        event_schedule = EventSchedule.parse(at, until)
+        super().__init__(event_schedule, seed, **ends, schedule=schedule, interval=interval, sites=self.sites)
 
     @property
     def sigma(self) -> float:
@@ -83,36 +83,36 @@ class NoiseSchedule(Scheduled):
         return self.state.get("sigma", 0.0)
 
     @override
-    def attach(self, run: Pipeline, cleanup: ExitStack) -> None:
+    def attach(self, run: Coordinator, cleanup: ExitStack) -> None:
         if run.fitting or self.evaluation:
-            self._sources = list(cleanup.enter_context(noisy_sites(run.model, self.sites)))
+            self._sources = list(cleanup.enter_context(noisy_hook_points(run.model, self.sites)))
             cleanup.callback(self._sources.clear)
         if run.fitting:
             cleanup.callback(wrap(run.trainer.strategy, "training_step", self._training_step))
 
     @override
-    def check(self, run: Pipeline) -> None:
+    def check(self, run: Coordinator) -> None:
         super().check(run)
         if callable(self.schedule) or self.start != self.end:
             self._last(run.clock)
         if (
             run.clock.end is not None
-            and run.clock.convert(self.timetable.at, run.clock.end.unit) == run.clock.end.value
+            and run.clock.convert(self.event_schedule.at, run.clock.end.unit) == run.clock.end.value
         ):
             raise InterventionError(f"NoiseSchedule will never act: training ends at {self.timetable.at}.")
-        if not any(module.training for module in find_sites(run.model, self.sites).values()):
+        if not any(module.training for module in find_hook_points(run.model, self.sites).values()):
             warnings.warn(
                 "Every noise site is in evaluation mode, where noise is off. Call model.train().",
                 stacklevel=1,
             )
 
     @override
-    def act(self, run: Pipeline) -> None:
+    def act(self, run: Coordinator) -> None:
         clock = run.clock
         if clock.final:
             return
-        if self.timetable.due(clock, self.state):
-            self.timetable.advance(clock, self.state)
+        if self.event_schedule.due(clock, self.state):
+            self.event_schedule.advance(clock, self.state)
             declare_phase(run.trainer, "noise")
         self.state["sigma"] = self._sigma(clock) if "origin" in self.state else 0.0
         self._begin(run, self.sigma, "noise", run.trainer.current_epoch, run.batch_idx)
@@ -137,7 +137,7 @@ class NoiseSchedule(Scheduled):
         dataloader_idx: int = 0,
     ) -> None:
         if self.evaluation:
-            self._begin(Pipeline.of(trainer), self.evaluation, "evaluation", dataloader_idx, batch_idx)
+            self._begin(Coordinator.of(trainer), self.evaluation, "evaluation", dataloader_idx, batch_idx)
 
     def _end(self, *args: Any, **kwargs: Any) -> None:
         for source in self._sources:
@@ -146,7 +146,7 @@ class NoiseSchedule(Scheduled):
     on_validation_batch_start = on_test_batch_start = on_predict_batch_start = _begin_evaluation
     on_validation_batch_end = on_test_batch_end = on_predict_batch_end = _end
 
-    def _begin(self, run: Pipeline, sigma: float, name: StreamName, *position: int) -> None:
+    def _begin(self, run: Coordinator, sigma: float, name: StreamName, *position: int) -> None:
         index = [peer for peer in run.participants if isinstance(peer, NoiseSchedule)].index(self)
         for source in self._sources:
             source.begin(sigma, self.run_seed, name, index, run.trainer.global_rank, *position)
@@ -163,7 +163,7 @@ class NoiseSchedule(Scheduled):
         first = Fraction(self.state["origin"][self._unit])
         first_tick = math.floor(first) if self._unit == "ep" else math.ceil(first)
         progress = min((math.floor(clock.now(self._unit)) - first_tick) / max(self._last(clock) - first_tick, 1), 1)
-        if self.timetable.until is not None and clock.reached(self.timetable.until):
+        if self.event_schedule.until is not None and clock.reached(self.event_schedule.until):
             progress = 1.0
         if callable(self.schedule):
             return require_number(f"schedule({progress:g})", self.schedule(progress))
@@ -171,7 +171,7 @@ class NoiseSchedule(Scheduled):
 
     def _last(self, clock: Clock) -> int:
         """The last epoch or step of the schedule."""
-        end = self.timetable.until or clock.end
+        end = self.event_schedule.until or clock.end
         position = None if end is None else clock.convert(end, self._unit)
         if position is None:
             scale, other = ("epochs", "step") if self._unit == "ep" else ("steps", "epoch")

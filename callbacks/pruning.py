@@ -8,31 +8,24 @@ from typing import Any, Literal
 from torch import Tensor
 from typing_extensions import override
 
+from lightning_interventions.arguments import require_choice, require_number
 from lightning_interventions.errors import InterventionError
-from lightning_interventions.sparsity.counts import exact, require_number
+from lightning_interventions.layers.names import Patterns
+from lightning_interventions.phases import declare_phase
+from lightning_interventions.sparsity.counts import exact
+from lightning_interventions.sparsity.masks import MaskedParameter
 from lightning_interventions.sparsity.patterns import NOfM, parse_pattern, require_fit
 from lightning_interventions.sparsity.schedules import cubic
 from lightning_interventions.sparsity.selection import Ranking
-from lightning_interventions.sparsity.updates import (
-    Allocation,
-    Keep,
-    by_fraction,
-    sparsity_of,
-    survivors,
-    to_sparsity,
-)
-from lightning_interventions.state.clock import When, parse_time
-from lightning_interventions.state.masks import Weight
-from lightning_interventions.state.names import Patterns
-from lightning_interventions.state.participant import Stage
-from lightning_interventions.state.phases import declare_phase
-from lightning_interventions.state.pipeline import Pipeline
-from lightning_interventions.state.targets import ranking, targets
-from lightning_interventions.state.timetable import Timetable
+from lightning_interventions.sparsity.targets import ranking, targets
+from lightning_interventions.sparsity.updates import Allocation, Keep, by_fraction, sparsity_of, survivors, to_sparsity
 
-from .base import require_choice
+from .clock import When, parse_time
+from .coordinator import Coordinator
 from .mask_events import Change, MaskEvents, Score
+from .participant import Stage
 from .rewinding import rewind, snapshot
+from .schedule import EventSchedule
 from .scoring import GradientScores, Loss
 
 
@@ -99,14 +92,16 @@ class Pruning(MaskEvents):
         if until is not None and every is None:
             raise InterventionError("`until` needs `every`, the time between events.")
         gradual = fraction is None and every is not None
-        timetable = Timetable.parse(at, until, every, opens=not gradual, closes="always" if gradual else "on a tick")
+        event_schedule = EventSchedule.parse(
+            at, until, every, opens=not gradual, closes="always" if gradual else "on a tick"
+        )
         self.rewind = None if rewind is None else parse_time("rewind", rewind)
-        if self.rewind and self.rewind.unit == timetable.at.unit and self.rewind.value > timetable.at.value:
-            raise InterventionError(f"`rewind` ({self.rewind}) must not come after `at` ({timetable.at}).")
+        if self.rewind and self.rewind.unit == event_schedule.at.unit and self.rewind.value > event_schedule.at.value:
+            raise InterventionError(f"`rewind` ({self.rewind}) must not come after `at` ({event_schedule.at}).")
         if score != "snip" and (window != 1 or batches is not None or loss is not None):
             raise InterventionError('`window`, `batches` and `loss` apply to score="snip" alone.')
         super().__init__(
-            timetable,
+            event_schedule,
             GradientScores(True, window, batches, loss) if score == "snip" else None,
             include,
             exclude,
@@ -136,51 +131,53 @@ class Pruning(MaskEvents):
         return exact(require_number(name, share, 1))
 
     @override
-    def attach(self, run: Pipeline, cleanup: ExitStack) -> None:
+    def attach(self, run: Coordinator, cleanup: ExitStack) -> None:
         for weight in targets(run.model, self.include, self.exclude) if run.fitting else ():
             require_fit(self.pattern, ranking(weight, weight.parameter, None))
 
     @override
-    def check(self, run: Pipeline) -> None:
+    def check(self, run: Coordinator) -> None:
         super().check(run)
         if self.rewind is None or self.state.get("done") or "earlier" in self.state:
             return
         ahead = run.clock.updates_until(self.rewind)
         if ahead <= -1 and run.clock.step:
             raise InterventionError(f"Pruning cannot rewind to {self.rewind}: this run is already past it.")
-        if ahead > run.clock.updates_until(self.timetable.at):
+        if ahead > run.clock.updates_until(self.event_schedule.at):
             raise InterventionError(f"`rewind` ({self.rewind}) must not come after `at` ({self.timetable.at}).")
 
     @override
-    def prepare(self, run: Pipeline) -> None:
+    def prepare(self, run: Coordinator) -> None:
         if self.rewind is None or self.state.get("done"):
             self.state.pop("earlier", None)
-        elif "earlier" not in self.state and (run.clock.reached(self.rewind) or run.clock.reached(self.timetable.at)):
+        elif "earlier" not in self.state and (
+            run.clock.reached(self.rewind) or run.clock.reached(self.event_schedule.at)
+        ):
             self.state["earlier"] = snapshot(run.model)
 
     @override
-    def changes(self, run: Pipeline, weights: list[Weight], gradients: dict[str, Tensor]) -> list[Change]:
+    def changes(self, run: Coordinator, weights: list[MaskedParameter], gradients: dict[str, Tensor]) -> list[Change]:
         layers = [self._ranking(run, weight, gradients) for weight in weights]
         kept = survivors(layers, self._keep(run, layers), self.allocation, self.pattern)
         return [Change(weight, mask) for weight, mask in zip(weights, kept, strict=True)]
 
     @override
-    def after_changes(self, run: Pipeline) -> None:
+    def after_changes(self, run: Coordinator) -> None:
         if self.rewind is not None:
-            if self.timetable.every is not None:
+            if self.event_schedule.every is not None:
                 declare_phase(run.trainer, "rewinding")
             rewind(run.model, self.state.pop("earlier") if self.state["done"] else self.state["earlier"])
             run.step.enforce()
 
-    def _keep(self, run: Pipeline, layers: list[Ranking]) -> Keep:
+    def _keep(self, run: Coordinator, layers: list[Ranking]) -> Keep:
         if self.stage == Stage.PRUNE_A_FRACTION:
             return by_fraction(self.amount)
-        if self.timetable.until is None:
+        if self.event_schedule.until is None:
             return to_sparsity(self.amount)
         initial = Fraction(self.state.setdefault("initial_sparsity", str(min(sparsity_of(layers), self.amount))))
-        return to_sparsity(cubic(initial, self.amount, self.timetable.progress(run.clock, self.state)))
+        return to_sparsity(cubic(initial, self.amount, self.event_schedule.progress(run.clock, self.state)))
 
-    def _ranking(self, run: Pipeline, weight: Weight, gradients: dict[str, Tensor]) -> Ranking:
+    def _ranking(self, run: Coordinator, weight: MaskedParameter, gradients: dict[str, Tensor]) -> Ranking:
         if self.score == "magnitude":
             return ranking(weight, weight.parameter, weight.mask, absolute=True)
         if self.score != "snip":

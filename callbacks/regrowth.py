@@ -7,19 +7,18 @@ from typing import Any, Literal
 from torch import Tensor
 from typing_extensions import override
 
+from lightning_interventions.arguments import require_choice, require_number
 from lightning_interventions.errors import InterventionError
-from lightning_interventions.sparsity.counts import require_number
+from lightning_interventions.layers.names import Patterns
+from lightning_interventions.sparsity.masks import MaskedParameter
 from lightning_interventions.sparsity.updates import births
-from lightning_interventions.state.clock import When
-from lightning_interventions.state.masks import Weight
-from lightning_interventions.state.names import Patterns
-from lightning_interventions.state.pipeline import Pipeline
-from lightning_interventions.state.timetable import Timetable
 
-from .base import require_choice
+from .clock import When
+from .coordinator import Coordinator
 from .growing import Growing
 from .mask_events import Change, Score
 from .rewiring import Rewiring
+from .schedule import EventSchedule
 from .scoring import GradientScores, Loss
 
 
@@ -86,7 +85,7 @@ class Regrowth(Growing):
         self.std = 0.0 if signed else require_number("std", 0.03 if std is None else std)
         self.step_size = require_number("step_size", 0.1 if step_size is None else step_size)
         super().__init__(
-            Timetable.parse(at, until, every),
+            EventSchedule.parse(at, until, every),
             GradientScores(signed, window, batches, loss) if by_gradient else None,
             include,
             exclude,
@@ -111,7 +110,7 @@ class Regrowth(Growing):
         return Rewiring(fraction, score="random", **options)
 
     @override
-    def changes(self, run: Pipeline, weights: list[Weight], gradients: dict[str, Tensor]) -> list[Change]:
+    def changes(self, run: Coordinator, weights: list[MaskedParameter], gradients: dict[str, Tensor]) -> list[Change]:
         inactive = self.inactive_among(weights)
         layers = [self.candidates(run, weight, positions, gradients) for weight, positions in inactive.items()]
         chosen = list(zip(layers, births(layers, self.fraction, self.allocation), strict=True))

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from lightning_interventions.state.names import plain_name
+from lightning_interventions.layers.names import plain_name
 
 
 def snapshot(model: nn.Module) -> dict[str, Tensor]:

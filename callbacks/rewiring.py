@@ -6,20 +6,19 @@ from typing import Any, Literal
 from torch import Tensor
 from typing_extensions import override
 
+from lightning_interventions.arguments import require_choice, require_integer, require_number
 from lightning_interventions.errors import InterventionError
-from lightning_interventions.sparsity.counts import require_count, require_number
+from lightning_interventions.layers.names import Patterns
+from lightning_interventions.sparsity.masks import MaskedParameter
 from lightning_interventions.sparsity.schedules import cosine
+from lightning_interventions.sparsity.targets import ranking
 from lightning_interventions.sparsity.updates import exchange
-from lightning_interventions.state.clock import When
-from lightning_interventions.state.masks import Weight
-from lightning_interventions.state.names import Patterns
-from lightning_interventions.state.pipeline import Pipeline
-from lightning_interventions.state.targets import ranking
-from lightning_interventions.state.timetable import Timetable
 
-from .base import require_choice
+from .clock import When
+from .coordinator import Coordinator
 from .growing import Growing
 from .mask_events import Change, Score
+from .schedule import EventSchedule
 from .scoring import GradientScores, Loss
 
 
@@ -56,11 +55,11 @@ class Rewiring(Growing):
             raise InterventionError("RigL and SET need both `until` and `every`.")
         if score != "gradient" and (window != 1 or batches is not None or loss is not None):
             raise InterventionError('`window`, `batches` and `loss` apply to score="gradient" alone.')
-        require_count("min_updates", min_updates, least=0)
+        require_integer("min_updates", min_updates, least=0)
         self.fraction, self.std = require_number("fraction", fraction, 1), require_number("std", std)
         self.score = score
         super().__init__(
-            Timetable.parse(at, until, every, opens=False, closes="never", at_least=min_updates),
+            EventSchedule.parse(at, until, every, opens=False, closes="never", at_least=min_updates),
             GradientScores(False, window, batches, loss) if score == "gradient" else None,
             include,
             exclude,
@@ -74,9 +73,9 @@ class Rewiring(Growing):
         )
 
     @override
-    def changes(self, run: Pipeline, weights: list[Weight], gradients: dict[str, Tensor]) -> list[Change]:
+    def changes(self, run: Coordinator, weights: list[MaskedParameter], gradients: dict[str, Tensor]) -> list[Change]:
         # Rounded, so that a share such as 0.15 is not floored from 0.1499999999999999.
-        share = round(cosine(self.fraction, 0, float(self.timetable.progress(run.clock, self.state))), 12)
+        share = round(cosine(self.fraction, 0, float(self.event_schedule.progress(run.clock, self.state))), 12)
         trained = _trained(run)
         changes = []
         for weight, inactive in self.inactive_among(weights).items():
@@ -88,7 +87,7 @@ class Rewiring(Growing):
         return changes
 
 
-def _trained(run: Pipeline) -> set[Weight]:
+def _trained(run: Coordinator) -> set[MaskedParameter]:
     toggled = run.model._param_requires_grad_state
     owned = (weight for optimizer in run.trainer.optimizers for weight in run.step.of(optimizer))
     return {weight for weight in owned if toggled.get(weight.parameter, weight.parameter.requires_grad)}

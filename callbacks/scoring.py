@@ -9,14 +9,15 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from lightning_interventions.activations.noise import silence
+from lightning_interventions.arguments import require_integer
 from lightning_interventions.errors import InterventionError
-from lightning_interventions.sparsity.counts import require_count
-from lightning_interventions.state.masks import Weight
-from lightning_interventions.state.noise import silence
-from lightning_interventions.state.pipeline import Pipeline
-from lightning_interventions.state.streams import stream_seed
-from lightning_interventions.state.timetable import State
-from lightning_interventions.state.untouched import untouched
+from lightning_interventions.reproducibility.preserve import preserve_state
+from lightning_interventions.reproducibility.streams import stream_seed
+from lightning_interventions.sparsity.masks import MaskedParameter
+
+from .coordinator import Coordinator
+from .schedule import State
 
 Loss = Callable[[Any, Any], Tensor]
 """From the LightningModule and a batch to a scalar loss."""
@@ -26,25 +27,27 @@ class GradientScores:
     """Sums minibatch gradients, or their absolute values, over `window` steps or `batches`."""
 
     def __init__(self, signed: bool, window: int, batches: Iterable[Any] | None, loss: Loss | None) -> None:
-        require_count("window", window, least=1)
+        require_integer("window", window, least=1)
         if (batches is None) != (loss is None):
             raise InterventionError("`batches` and `loss` go together: give both, or neither.")
         if batches is not None and not (hasattr(batches, "__iter__") and callable(loss)):
             raise InterventionError("`batches` must be iterable, and `loss` a function of the model and a batch.")
         self.signed, self.window, self.batches, self.loss = signed, window, batches, loss
 
-    def observe(self, run: Pipeline, state: State, optimizer: Optimizer, gradients: dict[str, Tensor]) -> None:
+    def observe(self, run: Coordinator, state: State, optimizer: Optimizer, gradients: dict[str, Tensor]) -> None:
         tally = state.setdefault("gradients", _new_tally())
         tally["optimizers"] = sorted({*tally["optimizers"], _position(run, optimizer)})
         self._add(tally, gradients)
 
-    def ready(self, run: Pipeline, state: State, weights: Sequence[Weight]) -> bool:
+    def ready(self, run: Coordinator, state: State, weights: Sequence[MaskedParameter]) -> bool:
         """Whether every optimizer that trains one of `weights` has made a step that did not overflow."""
         seen = state.get("gradients", _new_tally())["optimizers"]
         unseen = [optimizer for index, optimizer in enumerate(run.trainer.optimizers) if index not in seen]
         return self.batches is not None or all(set(weights).isdisjoint(run.step.of(own)) for own in unseen)
 
-    def take(self, run: Pipeline, state: State, weights: Sequence[Weight], seed: int) -> tuple[dict[str, Tensor], int]:
+    def take(
+        self, run: Coordinator, state: State, weights: Sequence[MaskedParameter], seed: int
+    ) -> tuple[dict[str, Tensor], int]:
         """The sums by name, the same on every rank, and the number of gradients in them.
 
         A weight that received no gradient is left out.
@@ -65,7 +68,7 @@ class GradientScores:
             term = term if self.signed else term.abs_()
             tally["sums"][name] = term.add_(tally["sums"][name].to(term.device)) if name in tally["sums"] else term
 
-    def _pass(self, run: Pipeline, weights: Sequence[Weight], seed: int) -> State:
+    def _pass(self, run: Coordinator, weights: Sequence[MaskedParameter], seed: int) -> State:
         assert self.batches is not None and self.loss is not None
         trainer, tally = run.trainer, _new_tally()
         if self.batches is trainer.train_dataloader and getattr(self.batches, "persistent_workers", False):
@@ -75,7 +78,7 @@ class GradientScores:
             )
         trained = {weight.name: weight.parameter for weight in weights if weight.parameter.requires_grad}
         with ExitStack() as stack:
-            for context in (untouched(run.model), silence(), torch.enable_grad()):
+            for context in (preserve_state(run.model), silence(), torch.enable_grad()):
                 stack.enter_context(context)
             if isinstance(own := getattr(self.batches, "generator", None), torch.Generator):
                 stack.callback(own.set_state, own.get_state())
@@ -95,7 +98,7 @@ class GradientScores:
         return tally
 
 
-def mean_over_ranks(run: Pipeline, tensor: Tensor) -> Tensor:
+def mean_over_ranks(run: Coordinator, tensor: Tensor) -> Tensor:
     if run.trainer.world_size == 1:
         return tensor
     own = tensor.detach().to(_wide(tensor), memory_format=torch.contiguous_format, copy=True)
@@ -110,5 +113,5 @@ def _wide(tensor: Tensor) -> torch.dtype:
     return torch.promote_types(tensor.dtype, torch.float32)
 
 
-def _position(run: Pipeline, optimizer: Optimizer) -> int:
+def _position(run: Coordinator, optimizer: Optimizer) -> int:
     return next(index for index, own in enumerate(run.trainer.optimizers) if own is optimizer)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from .lazy import lazy_exports
+import lazy_loader
 
 __version__ = "0.1.0"
 
@@ -10,22 +10,4 @@ __version__ = "0.1.0"
 if not (Path(__file__).parent / "conf").is_dir():
     __path__.append(str(Path(__file__).parent.parent))
 
-__getattr__, __all__ = lazy_exports(
-    __name__,
-    {
-        "DevicePolicy": ".strategy.policy",
-        "InterventionStrategy": ".strategy.strategies",
-        "declare_phase": ".state.phases",
-        "fold_modulation": ".state.folding",
-        "masks": ".state.masks",
-        "modulate": ".state.modulation",
-        "modulations": ".state.modulation",
-        "remove_modulation": ".state.modulation",
-        "repair": ".experiments.repair",
-        "restore": ".state.restore",
-        "run_study": ".experiments.study.own",
-        "set_masks": ".state.masks",
-        "sparsity_table": ".state.summary",
-        "stress": ".state.stress",
-    },
-)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

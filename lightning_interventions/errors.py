@@ -2,7 +2,7 @@
 
 # Every verb's exit statuses.
 EXIT_FAILED = 1
-EXIT_REFUSED = 2
+EXIT_ERROR = 2
 EXIT_INTERRUPTED = 130
 
 
@@ -12,3 +12,7 @@ class InterventionError(ValueError):
 
 class NewerFormatError(InterventionError):
     """A later release stored the file."""
+
+
+class UnsupportedVersionError(InterventionError):
+    """The installed Lightning, torch or Hydra lacks something that this release relies on."""

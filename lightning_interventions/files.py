@@ -17,7 +17,7 @@ from .errors import InterventionError, NewerFormatError
 
 
 @contextmanager
-def replacing(target: Path) -> Iterator[BinaryIO]:
+def atomic_write(target: Path) -> Iterator[BinaryIO]:
     """A file that is synced and renamed over `target` if the block succeeds. One writer at a time."""
     # A fixed name, so that the next write clears what a killed one left.
     partial = target.with_name(f".{target.name}.partial")
@@ -73,7 +73,7 @@ def set_aside(folder: Path, names: Iterable[str]) -> Path:
 
 
 def write_json(target: Path, content: Any) -> None:
-    with replacing(target) as file:
+    with atomic_write(target) as file:
         file.write(json.dumps(as_stored(content), indent=2).encode() + b"\n")
 
 

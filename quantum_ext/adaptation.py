@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from quantum_ext import inputs
-from quantum_ext.budgets import Budget
-from quantum_ext.errors import QuantumError
-from quantum_ext.gradient import Gradient, staged_gradient
-from quantum_ext.interventions import Change, controlled
-from quantum_ext.network import Network, require_like
-from quantum_ext.schedule import Schedule
-from quantum_ext.tasks import Task
+from . import inputs
+from .budgets import Budget
+from .errors import QuantumError
+from .gradient import Gradient, staged_gradient
+from .interventions import Change, controlled
+from .network import Network, require_like
+from .schedule import Schedule
+from .tasks import Task
 
 NODES_A_CONTROL = 48
 

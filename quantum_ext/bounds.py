@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from quantum_ext import inputs
-from quantum_ext.diamond import LARGEST_SIZE, choi, diamond_norm
-from quantum_ext.distance import as_processes
-from quantum_ext.errors import QuantumError
-from quantum_ext.experiment import Interval
-from quantum_ext.network import Network
-from quantum_ext.schedule import ROUNDING, Schedule
+from . import inputs
+from .diamond import LARGEST_SIZE, choi, diamond_norm
+from .distance import as_processes
+from .errors import QuantumError
+from .experiment import Interval
+from .network import Network
+from .schedule import ROUNDING, Schedule
 
 # The quadrature rule has 21 nodes, so it samples a stretch more closely than the schedule's integrator must.
 STEPS_A_STRETCH = 13

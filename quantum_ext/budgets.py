@@ -6,15 +6,15 @@ from typing import Literal
 
 import numpy as np
 
-from quantum_ext import inputs
-from quantum_ext.bounds import Difference, component_bound, generator_bound
-from quantum_ext.diamond import LARGEST_SIZE
-from quantum_ext.distance import as_processes, diamond_distance, has_exact_distance
-from quantum_ext.errors import QuantumError
-from quantum_ext.experiment import Experiment, Interval, Step
-from quantum_ext.instruments import Instrument
-from quantum_ext.network import Network
-from quantum_ext.records import MOST_HISTORIES, History, trace_distance
+from . import inputs
+from .bounds import Difference, component_bound, generator_bound
+from .diamond import LARGEST_SIZE
+from .distance import as_processes, diamond_distance, has_exact_distance
+from .errors import QuantumError
+from .experiment import Experiment, Interval, Step
+from .instruments import Instrument
+from .network import Network
+from .records import MAX_HISTORIES, History, trace_distance
 
 METHODS = {"exact": diamond_distance, "generator": generator_bound, "component": component_bound}
 
@@ -105,9 +105,9 @@ def _extended(met: dict[History, tuple[Step, Step]]) -> set[History]:
         for step in pair:
             records = step.records if isinstance(step, Instrument) else (None,)
             histories.update(history if record is None else (*history, record) for record in records)
-        if len(histories) > MOST_HISTORIES:
+        if len(histories) > MAX_HISTORIES:
             raise QuantumError(
-                f"The choices depend on more than {MOST_HISTORIES:,} histories: add up each step's worst "
+                f"The choices depend on more than {MAX_HISTORIES:,} histories: add up each step's worst "
                 "diamond_distance yourself."
             )
     return histories

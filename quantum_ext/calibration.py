@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from quantum_ext import inputs
-from quantum_ext.errors import QuantumError
-from quantum_ext.network import Network
-from quantum_ext.tasks import Classification
+from . import inputs
+from .errors import QuantumError
+from .network import Network
+from .tasks import Classification
 
 
 class Trial(NamedTuple):

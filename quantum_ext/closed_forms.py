@@ -2,8 +2,8 @@
 
 import math
 
-from quantum_ext import inputs
-from quantum_ext.network import Network
+from . import inputs
+from .network import Network
 
 
 def qubit(*, omega: float = 0.0, gamma: float = 0.0) -> Network:

@@ -12,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from quantum_ext.errors import QuantumError
+from .errors import QuantumError
 
 # The gap between the ends, as a share of the norm: what is sought, and the most that rounding may leave.
 SOUGHT_GAP = 1e-9
 LARGEST_GAP = 1e-7
-MOST_STEPS = 80
+MAX_STEPS = 80
 # Time grows as the sixth power of the size.
 LARGEST_SIZE = 32
 
@@ -44,7 +44,7 @@ def diamond_norm(chois: Sequence[np.ndarray], size: int) -> Ends:
     # The dual slack, like every step, is held in the frame in which rho is the identity.
     slack = np.eye(size) * (upper - lower) / size
     share = 0.1
-    for _ in range(MOST_STEPS):
+    for _ in range(MAX_STEPS):
         if upper - lower <= SOUGHT_GAP * upper:
             break
         barrier = max(share * slack.trace().real, 0.2 * SOUGHT_GAP * upper) / size

@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from quantum_ext import inputs
-from quantum_ext.diamond import LARGEST_SIZE, choi, diamond_norm
-from quantum_ext.errors import QuantumError
-from quantum_ext.experiment import Interval
-from quantum_ext.instruments import Instrument
-from quantum_ext.network import Network
-from quantum_ext.schedule import Schedule
 from quantum_ext.solvers.constant import SAFE_EXTENT
 from quantum_ext.solvers.generators import Lindbladian
+
+from . import inputs
+from .diamond import LARGEST_SIZE, choi, diamond_norm
+from .errors import QuantumError
+from .experiment import Interval
+from .instruments import Instrument
+from .network import Network
+from .schedule import Schedule
 
 Process = Interval | Schedule | Instrument | np.ndarray
 

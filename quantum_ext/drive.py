@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from quantum_ext import inputs
-from quantum_ext.errors import QuantumError
-from quantum_ext.network import Network, require_like
 from quantum_ext.solvers.generators import Accumulate, Lindbladian, weighted_sum
+
+from . import inputs
+from .errors import QuantumError
+from .network import Network, require_like
 
 
 class Drive:

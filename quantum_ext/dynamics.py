@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from quantum_ext import conversions, inputs, memory
-from quantum_ext.errors import QuantumError
-from quantum_ext.solvers import chebyshev, real_form
+from . import conversions, inputs, memory
+from .errors import QuantumError
+from .solvers import chebyshev, real_form
 
 if TYPE_CHECKING:
     from qutip import Qobj

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from quantum_ext.errors import QuantumError
+from .errors import QuantumError
 
-MOST_NODES = 8192
+MAX_NODES = 8192
 _SPELLINGS = {
     "source": ("source", "from"),
     "target": ("target", "to"),
@@ -132,8 +132,8 @@ def _ends(line: int, row: Row) -> tuple[str, str]:
 
 def _ordered(mentions: list[str]) -> list[str]:
     names = list(dict.fromkeys(mentions))
-    if len(names) > MOST_NODES:
-        raise QuantumError(f"There are {len(names):,} nodes, and the limit is {MOST_NODES:,}.")
+    if len(names) > MAX_NODES:
+        raise QuantumError(f"There are {len(names):,} nodes, and the limit is {MAX_NODES:,}.")
     folded: dict[str, str] = {}
     for name in names:
         if (other := folded.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip(".,;"), name)) != name:

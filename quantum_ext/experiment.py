@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from quantum_ext import inputs, memory
-from quantum_ext.errors import QuantumError
-from quantum_ext.instruments import Instrument
-from quantum_ext.network import Network
-from quantum_ext.records import MOST_HISTORIES, History
-from quantum_ext.schedule import Schedule
+from . import inputs, memory
+from .errors import QuantumError
+from .instruments import Instrument
+from .network import Network
+from .records import MAX_HISTORIES, History
+from .schedule import Schedule
 
 # A smaller conditional probability is rounding, and its residual state is noise.
 NEGLIGIBLE = 1e-15
@@ -171,8 +171,8 @@ class Experiment:
         chances = np.stack([branch.probabilities(seen) for branch in instrument.branches.values()], axis=1)
         chances[chances < NEGLIGIBLE] = 0
         weights = split(paths.weights, chances[paths.slots])
-        if others + np.count_nonzero(weights) > MOST_HISTORIES:
-            raise QuantumError(f"The experiment has more than {MOST_HISTORIES:,} histories: {_INSTEAD}.")
+        if others + np.count_nonzero(weights) > MAX_HISTORIES:
+            raise QuantumError(f"The experiment has more than {MAX_HISTORIES:,} histories: {_INSTEAD}.")
         parts, held = [], 0
         for column, (record, branch) in enumerate(instrument.branches.items()):
             if not len(places := np.flatnonzero(weights[:, column])):

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from quantum_ext import memory
-from quantum_ext.network import Network
-from quantum_ext.tasks import Task
+from . import memory
+from .network import Network
+from .tasks import Task
 
 ORDER = 32
 # Of the rule of half the order, for each unit of time. The rule in use is far more accurate.

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from quantum_ext import inputs, memory
-from quantum_ext.errors import QuantumError
+from . import inputs, memory
+from .errors import QuantumError
 
 
 def require_nodes(size: int) -> None:

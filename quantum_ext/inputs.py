@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from quantum_ext.errors import QuantumError
+from .errors import QuantumError
 
 # How far a state may be from Hermitian, positive and of trace one.
 TOLERANCE = 1e-8

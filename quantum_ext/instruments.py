@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from quantum_ext import conversions, inputs, memory
-from quantum_ext.branches import Branch
-from quantum_ext.errors import QuantumError
+from . import conversions, inputs, memory
+from .branches import Branch
+from .errors import QuantumError
 
 
 class Instrument:

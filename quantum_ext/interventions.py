@@ -6,12 +6,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from quantum_ext import inputs
-from quantum_ext.budgets import Budget
-from quantum_ext.errors import QuantumError
-from quantum_ext.gradient import task_gradient
-from quantum_ext.network import Network, require_like
-from quantum_ext.tasks import Task
+from . import inputs
+from .budgets import Budget
+from .errors import QuantumError
+from .gradient import task_gradient
+from .network import Network, require_like
+from .tasks import Task
 
 Kind = Literal["couplings", "rates"]
 # Gains closer than this differ by the solver's error alone.

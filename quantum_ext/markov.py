@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from quantum_ext import inputs, memory
-from quantum_ext.errors import QuantumError
-from quantum_ext.records import MOST_HISTORIES, History
-from quantum_ext.solvers import constant
 from quantum_ext.solvers.generators import Hopping
+
+from . import inputs, memory
+from .errors import QuantumError
+from .records import MAX_HISTORIES, History
+from .solvers import constant
 
 Branches = Mapping[Hashable, Any]
 Step = tuple[float, Branches | Callable[[History], Branches]]
@@ -104,8 +105,6 @@ class ClassicalChain:
         return matrices
 
     def _check_count(self, count: int, name: str) -> None:
-        if count > MOST_HISTORIES:
-            raise QuantumError(
-                f"{name} makes {count:,} histories, past the limit of {MOST_HISTORIES:,}; merge records."
-            )
+        if count > MAX_HISTORIES:
+            raise QuantumError(f"{name} makes {count:,} histories, past the limit of {MAX_HISTORIES:,}; merge records.")
         memory.require(count * (24 * self.size + 400), f"Keeping {count:,} histories", "merge records")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from quantum_ext.errors import QuantumError
+from .errors import QuantumError
 
 # Asking the system costs more than a small solve, and any machine has this much.
 SURELY_FREE = 2**26

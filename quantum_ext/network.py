@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from quantum_ext import conversions, graphs, inputs, memory
-from quantum_ext.dynamics import Dynamics
-from quantum_ext.errors import QuantumError
-from quantum_ext.markov import ClassicalChain
-from quantum_ext.solvers import constant, steady
+from . import conversions, graphs, inputs, memory
+from .dynamics import Dynamics
+from .errors import QuantumError
+from .markov import ClassicalChain
+from .solvers import constant, steady
 
 if TYPE_CHECKING:
     from qutip import Qobj

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from quantum_ext.edge_table import node_name, parse_edge_table
-from quantum_ext.errors import QuantumError
-from quantum_ext.network import Network
+from .edge_table import node_name, parse_edge_table
+from .errors import QuantumError
+from .network import Network
 
 LARGEST_FILE = 2**30
 KEYS = ("couplings", "rates", "dephasing", "energies", "mask", "hbar", "nodes")

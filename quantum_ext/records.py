@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from quantum_ext import inputs
-from quantum_ext.errors import QuantumError
+from . import inputs
+from .errors import QuantumError
 
 # Each step of a long experiment may add the solver's error.
 _SUM_TOLERANCE = 1e-6
-MOST_HISTORIES = 2**20
+MAX_HISTORIES = 2**20
 
 History = tuple[Hashable, ...]
 

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from quantum_ext import inputs
-from quantum_ext.drive import Drive, SampledDrive, SampledFunction
-from quantum_ext.dynamics import Dynamics
-from quantum_ext.errors import QuantumError
-from quantum_ext.network import Network
-from quantum_ext.solvers import constant, scan, varying
+from . import inputs
+from .drive import Drive, SampledDrive, SampledFunction
+from .dynamics import Dynamics
+from .errors import QuantumError
+from .network import Network
+from .solvers import constant, scan, varying
 
 Segment = tuple[float, Network | Callable[[float], Network]]
-MOST_SAMPLES = 2**20
+MAX_SAMPLES = 2**20
 # A time this little past the end, relative to the duration, is the end: ten segments of 0.1 reach 1.
 ROUNDING = 1e-12
 
@@ -75,10 +75,10 @@ class Schedule(Dynamics):
             SampledDrive(network, duration) if isinstance(network, Drive) else SampledFunction(network, duration, name)
         )
         gaps = source.GAPS if self.resolution is None else max(duration / self.resolution, scan.FEWEST_GAPS)
-        if gaps > MOST_SAMPLES:
+        if gaps > MAX_SAMPLES:
             raise QuantumError(
                 f"resolution {self.resolution:g} asks for {gaps:,.0f} samples of {name}, past the limit of "
-                f"{MOST_SAMPLES:,}; give each short pulse a segment of its own."
+                f"{MAX_SAMPLES:,}; give each short pulse a segment of its own."
             )
         times = np.linspace(0, duration, 2 ** math.ceil(math.log2(gaps)) + 1)
         return [

@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from quantum_ext import inputs
-from quantum_ext.dynamics import Dynamics
-from quantum_ext.errors import QuantumError
-from quantum_ext.network import Network
+from . import inputs
+from .dynamics import Dynamics
+from .errors import QuantumError
+from .network import Network
 
 PAULI_X = np.array([[0, 1], [1, 0]], complex)
 PAULI_Y = np.array([[0, -1j], [1j, 0]])

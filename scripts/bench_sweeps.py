@@ -8,7 +8,7 @@ from pathlib import Path
 
 from timing import Row, command_seconds
 
-from lightning_interventions.experiments.run_files import RECORD, SEAL, seal_of
+from lightning_interventions.experiments.train.run_files import RECORD, SEAL, seal_of
 
 SHORT_RUN = ("train", "experiment=quickstart", "depth=8", "epochs=2", "progress_bar=false")
 METHODS, SEEDS = ("bp", "dfa", "kp", "dynamic"), (10, 11, 12)

@@ -24,8 +24,8 @@ from plain_recipe import fit_plainly, step_biotorch
 from pytorch_lightning import Callback
 
 from lightning_interventions.data import load_folder
-from lightning_interventions.experiments.diagnosis import Diagnosis
-from lightning_interventions.experiments.train import train
+from lightning_interventions.experiments.train.diagnostics import Diagnosis
+from lightning_interventions.experiments.train.run import train
 
 
 @dataclass(frozen=True)

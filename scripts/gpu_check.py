@@ -21,10 +21,10 @@ from epoch_race import Course, race, write_noise_images
 from pytorch_lightning.callbacks import LambdaCallback
 
 from lightning_interventions.errors import InterventionError
-from lightning_interventions.experiments.train import train
+from lightning_interventions.experiments.train.run import train
 from lightning_interventions.strategy import Interrupted, claim_hardware
-from lightning_interventions.strategy.cards import nvml, read_card
-from lightning_interventions.strategy.hardware import Hardware
+from lightning_interventions.strategy.devices.hardware import Hardware
+from lightning_interventions.strategy.devices.nvml import nvml, read_card
 
 METHODS = ("bp", "dfa", "kp", "dynamic", "fa", "sign")
 # A ReLU whose input rounds to the other side of zero moves a whole update by about this much.

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pynvml
 import torch
 
-from lightning_interventions.strategy import leases
+from lightning_interventions.strategy.devices import leases
 
 NAMES = ["NVIDIA TITAN RTX", *["NVIDIA GeForce GTX 1080 Ti"] * 2, *["NVIDIA GeForce GTX 1080"] * 5]
 CUDA_ORDER = [0, 2, 1, 7, 6, 5, 4, 3]

@@ -7,10 +7,10 @@ from itertools import product
 
 from run_support import compose
 
-from lightning_interventions.experiments.panel.charter import Charter
 from lightning_interventions.experiments.panel.grid import PROTOCOL_GRID
+from lightning_interventions.experiments.panel.manifest import PanelManifest
 from lightning_interventions.experiments.panel.records import settings_of
-from lightning_interventions.experiments.run_files import seal_of
+from lightning_interventions.experiments.train.run_files import seal_of
 
 METHODS, DEPTHS, SEEDS = ("bp", "dfa", "kp", "dynamic"), (20, 32, 56), (10, 11, 12, 13, 14)
 SOURCE = {"sha256": "a" * 64, "commit": "b" * 40, "dirty": False}
@@ -64,5 +64,5 @@ def write_panel(folder, records, kind="protocol", **changes):
     if kind:
         settings = {method: settings_of(config_of(method)) for method in METHODS}
         declared = {"prerequisites": {"D4": "passed", "oral_B_R2": "passed"}}
-        Charter(kind, PROTOCOL_GRID, settings, SOURCE, **declared | changes).write(folder)
+        PanelManifest(kind, PROTOCOL_GRID, settings, SOURCE, **declared | changes).write(folder)
     return folder

@@ -7,7 +7,7 @@ from pathlib import Path
 import hydra
 from omegaconf import OmegaConf
 
-from lightning_interventions.experiments.train import train
+from lightning_interventions.experiments.train.run import train
 
 ROOT = Path(__file__).parent.parent
 RULES = ["bp", "dfa", "kp", "dynamic", "fa", "sign"]

@@ -22,7 +22,7 @@ def fake_host():
 
 def take_a_card(config):
     """Holds its card until a job has been seen on the other one."""
-    from lightning_interventions.experiments.assembly import build_hardware
+    from lightning_interventions.experiments.train.assembly import build_hardware
 
     fake_host()
     (card,) = build_hardware(config).cards

@@ -19,7 +19,7 @@ HOMES |= {name: name for name in ("lightning_interventions", "quantum_ext")}
 def project(tmp_path):
     for name in HOMES:
         shutil.copytree(ROOT / name, tmp_path / "project" / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("setup.cfg", "pyproject.toml", "README.md", "LICENSE"):
+    for name in ("setup.cfg", "setup.py", "pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, tmp_path / "project")
     return tmp_path / "project"
 

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from .. import __version__
-from ..errors import EXIT_INTERRUPTED, EXIT_REFUSED, InterventionError
+from lightning_interventions import __version__
+from lightning_interventions.errors import EXIT_ERROR, EXIT_INTERRUPTED, InterventionError
 
 VERBS = {
     "train": "train a ResNet under a learning rule",
@@ -35,7 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             raise InterventionError(f"Unknown command {verb!r}: choose from {', '.join(VERBS)}.")
     except InterventionError as error:
         print(f"error: {error}", file=sys.stderr)
-        sys.exit(EXIT_REFUSED)
+        sys.exit(EXIT_ERROR)
     except KeyboardInterrupt:
         sys.exit(EXIT_INTERRUPTED)
     except BrokenPipeError:  # the reader, such as `head`, has had enough

@@ -1,8 +1,9 @@
 """`interventions controller`."""
 
-from ..experiments.checks import Config
-from ..experiments.controller.settings import check_controller
-from ..notices import quieten_lightning
+from lightning_interventions.console import quiet_lightning
+from lightning_interventions.experiments.common.checks import Config
+from lightning_interventions.experiments.controller.config import check_controller
+
 from .hydra_app import run_with_hydra
 
 
@@ -11,10 +12,10 @@ def main(arguments: list[str]) -> None:
 
 
 def _compare(config: Config) -> None:
-    from ..experiments.controller.run import compare_controllers
-    from ..report.controller_page import summary
-    from ..report.folder import write_report
+    from lightning_interventions.experiments.controller.page import summary
+    from lightning_interventions.experiments.controller.run import compare_controllers
+    from lightning_interventions.report.folder import write_report
 
-    quieten_lightning()
+    quiet_lightning()
     folder = compare_controllers(config)
     print(f"{summary(folder)}\n\nReport    {write_report(folder)}")

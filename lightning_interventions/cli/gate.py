@@ -15,8 +15,8 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("folder", type=Path, help="of a panel, or of a sweep of training runs")
     parser.add_argument("--json", action="store_true", help="print JSON instead of the table")
     options = parser.parse_args(arguments)
-    from ..experiments.panel.gate import EXIT_STATUSES, judge
-    from ..report.gate_text import gate_text
+    from lightning_interventions.experiments.panel.gate import EXIT_STATUSES, judge
+    from lightning_interventions.experiments.panel.report.gate_text import gate_text
 
     result = judge(options.folder.expanduser())
     print(json.dumps(result, indent=2) if options.json else gate_text(result))

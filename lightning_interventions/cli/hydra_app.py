@@ -14,11 +14,12 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
-from ..errors import EXIT_FAILED, InterventionError
-from ..experiments.checks import EXPERIMENT_HEADER, Config
-from ..experiments.hydra_values import resolved
-from ..experiments.sweeps.cell import Task
-from ..experiments.sweeps.sweep import Sweep
+from lightning_interventions.errors import EXIT_FAILED, InterventionError
+from lightning_interventions.experiments.common.checks import EXPERIMENT_HEADER, Config
+from lightning_interventions.experiments.common.hydra_values import resolved
+from lightning_interventions.experiments.sweep.job import Task
+from lightning_interventions.experiments.sweep.sweep import Sweep
+
 from .overrides import options_first, quote_paths
 
 CONFIG_PACKAGE = "lightning_interventions.conf"

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from hydra._internal.utils import get_args_parser
 
-from ..experiments.hydra_values import literal
+from lightning_interventions.experiments.common.hydra_values import literal
 
 TEXT_KEYS = {"out", "runs", "data.root", "data.url", "machine", "traces", "network.file", "prerequisites", "frozen"}
 

@@ -1,6 +1,7 @@
 """`interventions panel`."""
 
-from ..experiments.panel.run import PanelSweep
+from lightning_interventions.experiments.panel.run import PanelSweep
+
 from .hydra_app import run_with_hydra
 
 

@@ -1,8 +1,9 @@
 """`interventions quantum`."""
 
-from ..experiments.checks import Config
-from ..experiments.quantum.settings import check_quantum
-from ..experiments.sweeps.cell import Outcome
+from lightning_interventions.experiments.common.checks import Config
+from lightning_interventions.experiments.quantum.config import check_quantum
+from lightning_interventions.experiments.sweep.job import Outcome
+
 from .hydra_app import run_with_hydra
 
 
@@ -11,9 +12,9 @@ def main(arguments: list[str]) -> None:
 
 
 def _run(config: Config) -> Outcome:
-    from ..experiments.quantum.run import run_quantum
-    from ..report.folder import write_report
-    from ..report.quantum_text import read_results, summary
+    from lightning_interventions.experiments.quantum.report.text import read_results, summary
+    from lightning_interventions.experiments.quantum.run import run_quantum
+    from lightning_interventions.report.folder import write_report
 
     results = read_results(folder := run_quantum(config))
     print(f"{summary(results)}\n", flush=True)

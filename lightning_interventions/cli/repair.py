@@ -1,8 +1,9 @@
 """`interventions repair`."""
 
-from ..errors import InterventionError
-from ..experiments.checks import FOLDERS, PATH, POSITIVE, Config, check_keys
-from ..experiments.sweeps.cell import Outcome
+from lightning_interventions.errors import InterventionError
+from lightning_interventions.experiments.common.checks import FOLDERS, PATH, POSITIVE, Config, check_keys
+from lightning_interventions.experiments.sweep.job import Outcome
+
 from .hydra_app import run_with_hydra
 
 CHECKS = {"machine": PATH, "traces": PATH, "seconds": POSITIVE, **FOLDERS}
@@ -19,7 +20,7 @@ def _check(config: Config) -> None:
 
 
 def _repair(config: Config) -> Outcome | None:
-    from ..experiments.repair import MACHINE, repair
+    from lightning_interventions.experiments.repair.run import MACHINE, repair
 
     result = repair(config["machine"], config["traces"], config["out"], seconds=config["seconds"], runs=config["runs"])
     print(f"{result}\n\nMachine   {result.folder}/{MACHINE}\nReport    {result.folder}/report.html")

@@ -2,10 +2,11 @@
 
 import re
 
-from ..errors import InterventionError
-from ..experiments.checks import Config
-from ..experiments.study.settings import check_study
-from ..notices import quieten_lightning
+from lightning_interventions.console import quiet_lightning
+from lightning_interventions.errors import InterventionError
+from lightning_interventions.experiments.common.checks import Config
+from lightning_interventions.experiments.study.config import check_study
+
 from .hydra_app import run_with_hydra
 
 
@@ -20,8 +21,8 @@ def main(arguments: list[str]) -> None:
 
 
 def _study(config: Config) -> None:
-    from ..experiments.study.run import configured_study
-    from ..report.study_summary import summary
+    from lightning_interventions.experiments.study.report.summary import summary
+    from lightning_interventions.experiments.study.run import configured_study
 
-    quieten_lightning()
+    quiet_lightning()
     print(summary(*configured_study(config)))

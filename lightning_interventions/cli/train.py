@@ -1,7 +1,8 @@
 """`interventions train`."""
 
-from ..experiments.settings import check_settings
-from ..experiments.train_job import train_job
+from lightning_interventions.experiments.train.config import check_settings
+from lightning_interventions.experiments.train.job import train_job
+
 from .hydra_app import run_with_hydra
 
 

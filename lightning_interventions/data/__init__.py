@@ -1,14 +1,5 @@
 """Image sources, and the loader that keeps them on the device."""
 
-from ..lazy import lazy_exports
+import lazy_loader
 
-__getattr__, __all__ = lazy_exports(
-    __name__,
-    {
-        "ImageData": ".images",
-        "ImageDataModule": ".datamodule",
-        "load_cifar10": ".cifar10",
-        "load_digits": ".digits",
-        "load_folder": ".folder",
-    },
-)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -9,7 +9,8 @@ from types import SimpleNamespace
 import torch
 from torch import Tensor
 
-from ..state.streams import stream
+from lightning_interventions.reproducibility.streams import stream
+
 from .augmentation import crop_and_flip, draw_moves
 from .images import Split
 

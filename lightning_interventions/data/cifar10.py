@@ -7,8 +7,9 @@ from filelock import FileLock
 from torchvision.datasets import CIFAR10
 from torchvision.datasets.utils import check_integrity, extract_archive
 
-from ..errors import InterventionError
-from ..files import require_writable
+from lightning_interventions.errors import InterventionError
+from lightning_interventions.files import require_writable
+
 from .download import DownloadError, download
 from .images import ImageData, Split
 from .subsets import balanced_subset

@@ -6,7 +6,8 @@ import torch
 from pytorch_lightning import LightningDataModule
 from typing_extensions import override
 
-from ..state.streams import stream
+from lightning_interventions.reproducibility.streams import stream
+
 from .batches import Batches
 from .images import ImageData, Split
 

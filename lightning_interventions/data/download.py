@@ -10,8 +10,8 @@ from urllib.request import urlopen
 
 from tqdm import tqdm
 
-from ..files import replacing
-from ..notices import say
+from lightning_interventions.console import logger
+from lightning_interventions.files import atomic_write
 
 CONNECT_SECONDS = 8
 STALL_SECONDS = 60
@@ -19,11 +19,11 @@ STALL_SECONDS = 60
 
 def download(url: str, target: Path, md5: str) -> None:
     """`target` appears whole and verified, or `DownloadError` says why not."""
-    say(f"Downloading {url} to {target}")
+    logger.info(f"Downloading {url} to {target}")
     checksum = hashlib.md5(usedforsecurity=False)
     with _connect(url) as response:
         progress = tqdm(total=response.length, unit="B", unit_scale=True, disable=None)
-        with progress, replacing(target) as file:
+        with progress, atomic_write(target) as file:
             try:
                 while chunk := response.read(2**20):
                     file.write(chunk)

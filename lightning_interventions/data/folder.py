@@ -6,8 +6,9 @@ from pathlib import Path
 
 import torch
 
-from ..errors import InterventionError
-from ..notices import say
+from lightning_interventions.console import logger
+from lightning_interventions.errors import InterventionError
+
 from .decoding import SUFFIXES, decode_images
 from .images import ImageData, Split, channel_statistics
 from .subsets import balanced_subset
@@ -57,7 +58,7 @@ def _list_classes(root: Path, split: str) -> dict[str, list[str]]:
         for name in sorted(filter(_is_visible, files), key=_composed):
             (images if name.lower().endswith(SUFFIXES) else skipped).append(f"{parent}{os.sep}{name}")
     if skipped:
-        say(f"Ignoring {len(skipped)} file(s) that are not images in a class folder, such as {skipped[0]}")
+        logger.info(f"Ignoring {len(skipped)} file(s) that are not images in a class folder, such as {skipped[0]}")
     return classes
 
 

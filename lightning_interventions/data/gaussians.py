@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import torch
 from torch import Tensor
 
-from ..state.streams import stream
+from lightning_interventions.reproducibility.streams import stream
 
 CENTRES = ((-3.0, -3.0), (3.0, 3.0), (-3.0, 3.0), (3.0, -3.0))
 DEVIATION = 0.8

@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from ..state.digest import digest
+from lightning_interventions.reproducibility.digest import digest
 
 CHUNK_BYTES = 2**24
 

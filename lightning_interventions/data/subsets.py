@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from ..errors import InterventionError
-from ..state.streams import stream
+from lightning_interventions.errors import InterventionError
+from lightning_interventions.reproducibility.streams import stream
 
 
 def balanced_subset(labels: Tensor, size: int | None, key: str) -> Tensor:

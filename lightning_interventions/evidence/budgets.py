@@ -8,9 +8,10 @@ from itertools import zip_longest
 import torch
 from torch import Tensor
 
-from ..errors import InterventionError
-from ..sparsity.bits import count_true, pieces
-from ..sparsity.counts import require_number
+from lightning_interventions.arguments import require_number
+from lightning_interventions.errors import InterventionError
+from lightning_interventions.sparsity.bits import count_true, pieces
+
 from .snapshots import Snapshot, Source, distinct_names, is_weight, snapshots
 
 TURNOVER_SHARE = 0.1

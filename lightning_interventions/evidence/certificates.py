@@ -8,8 +8,10 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from ..errors import InterventionError
-from ..sparsity.counts import exact, require_number
+from lightning_interventions.arguments import require_number
+from lightning_interventions.errors import InterventionError
+from lightning_interventions.sparsity.counts import exact
+
 from .chains import Draws, Layer, as_rows, checked_draws, layers_of, widths
 from .measuring import Batches, labelled, margins
 from .radii import accuracy_radius, require_probability

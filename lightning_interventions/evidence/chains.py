@@ -7,10 +7,11 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from ..errors import InterventionError
-from ..sparsity.counts import require_count
-from ..state.sites import ACTIVATIONS, Site, site_of
-from ..state.streams import stream
+from lightning_interventions.activations.hook_points import ACTIVATIONS, Site, hook_point_of
+from lightning_interventions.arguments import require_integer
+from lightning_interventions.errors import InterventionError
+from lightning_interventions.reproducibility.streams import stream
+
 from .norms import operator_norm
 from .tracing import modules_in_order, not_covered
 
@@ -46,7 +47,7 @@ def layers_of(model: nn.Module) -> list[Layer]:
         bias = weight.new_zeros(len(weight)) if linear.bias is None else linear.bias.detach().cpu().double()
         if not (weight.sum() + bias.sum()).isfinite():
             raise InterventionError(f"The parameters of {name} are not finite: training has diverged.")
-        site = site_of(activation) or Site()
+        site = hook_point_of(activation) or Site()
         activation = activation if site.activation is None else ACTIVATIONS[site.activation][0]()
         layers.append(Layer(weight, bias, _nonexpansive(site_name, activation), site.damping))
     return layers
@@ -59,7 +60,7 @@ def widths(layers: Sequence[Layer]) -> list[int]:
 
 def noise_draws(model: nn.Module, examples: int, seed: int = 0) -> list[Tensor]:
     """Draws for `path_bound` and `couple`."""
-    require_count("examples", examples, least=1)
+    require_integer("examples", examples, least=1)
     return [
         torch.randn(examples, width, generator=stream(seed, "evaluation", "draws", index), dtype=torch.float64)
         for index, width in enumerate(widths(layers_of(model)))

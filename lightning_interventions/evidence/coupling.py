@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from ..errors import InterventionError
-from ..sparsity.counts import require_number
+from lightning_interventions.arguments import require_number
+from lightning_interventions.errors import InterventionError
+
 from .chains import Draws, as_rows, checked_draws, layers_of
 from .measuring import margins
 from .norms import operator_norm

@@ -5,8 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 
-from ..errors import InterventionError
-from ..sparsity.counts import exact, require_number
+from lightning_interventions.arguments import require_number
+from lightning_interventions.errors import InterventionError
+from lightning_interventions.sparsity.counts import exact
+
 from .radii import require_probability
 
 Displacements = Mapping[str, Sequence[float]]

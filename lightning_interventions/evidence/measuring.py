@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..errors import InterventionError
-from ..sparsity.counts import require_number
-from ..state.names import Patterns
-from ..state.streams import stream
-from ..state.stress import stress
-from ..state.untouched import untouched
+from lightning_interventions.activations.stress import stress
+from lightning_interventions.arguments import require_number
+from lightning_interventions.errors import InterventionError
+from lightning_interventions.layers.names import Patterns
+from lightning_interventions.reproducibility.preserve import preserve_state
+from lightning_interventions.reproducibility.streams import stream
 
 Batches = Iterable[Any]
 """A loader or a list whose items begin with the inputs and the labels."""
@@ -30,7 +30,7 @@ def accuracy(
     device, generator = next(model.parameters()).device, stream(seed, "evaluation", "inputs")
     noise = stress(model, sigma, seed=seed, sites=sites) if require_number("sigma", sigma) else nullcontext()
     correct = count = 0
-    with untouched(model), noise, torch.no_grad():
+    with preserve_state(model), noise, torch.no_grad():
         model.eval()
         for inputs, labels in labelled(batches):
             if xi and not inputs.is_floating_point():

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from scipy.special import stdtrit
 
-from ..errors import InterventionError
+from lightning_interventions.errors import InterventionError
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
 import math
 
-from ..errors import InterventionError
-from ..sparsity.counts import require_count, require_number
+from lightning_interventions.arguments import require_integer, require_number
+from lightning_interventions.errors import InterventionError
 
 
 def accuracy_radius(accuracies: int, examples: int, delta: float = 0.05) -> float:
@@ -14,14 +14,14 @@ def accuracy_radius(accuracies: int, examples: int, delta: float = 0.05) -> floa
     >>> round(accuracy_radius(31, 4000), 6)
     0.029839
     """
-    require_count("accuracies", accuracies, least=1)
-    require_count("examples", examples, least=1)
+    require_integer("accuracies", accuracies, least=1)
+    require_integer("examples", examples, least=1)
     return math.sqrt(math.log(2 * accuracies / require_probability("delta", delta)) / (2 * examples))
 
 
 def contrast_radius(contrasts: int, examples: int, delta: float = 0.05) -> float:
     """The same for paired differences declared in advance, which span -1 to 1 and so have twice the radius."""
-    require_count("contrasts", contrasts, least=1)
+    require_integer("contrasts", contrasts, least=1)
     return 2 * accuracy_radius(contrasts, examples, delta)
 
 

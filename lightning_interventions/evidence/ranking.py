@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from ..errors import InterventionError
-from ..sparsity.counts import require_number
+from lightning_interventions.arguments import require_number
+from lightning_interventions.errors import InterventionError
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,14 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ..errors import InterventionError
-from ..state.activations import is_activation
-from ..state.masks import weights
-from ..state.modulation import pop_markers
-from ..state.names import plain_name
-from ..state.restore import read_checkpoint, stored_masks
-from ..state.sites import ACTIVATIONS, MARKER, read_marker
-from ..state.twins import twin_name
+from lightning_interventions.activations.hook_points import ACTIVATIONS, MARKER, read_marker
+from lightning_interventions.activations.modulation import pop_markers
+from lightning_interventions.checkpoints.restore import read_checkpoint, stored_masks
+from lightning_interventions.errors import InterventionError
+from lightning_interventions.layers.feedback import feedback_name
+from lightning_interventions.layers.kinds import is_activation
+from lightning_interventions.layers.names import plain_name
+from lightning_interventions.sparsity.masks import weights
 
 Source = nn.Module | Mapping[str, Any] | str | PathLike[str]
 """A model, a Lightning checkpoint or a `state_dict`, or the path of either."""
@@ -68,7 +68,7 @@ def _snapshot(source: Source) -> Snapshot:
     tensors = {
         plain_name(name): value
         for name, value in state.items()
-        if isinstance(value, Tensor) and value.is_floating_point() and not name.endswith(twin_name(""))
+        if isinstance(value, Tensor) and value.is_floating_point() and not name.endswith(feedback_name(""))
     }
     masks |= _fold_torch_pruning(tensors)
     for name, tensor in tensors.items():

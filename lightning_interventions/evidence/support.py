@@ -7,8 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..sparsity.bits import pieces
-from ..sparsity.counts import count_of, require_number
+from lightning_interventions.arguments import require_number
+from lightning_interventions.sparsity.bits import pieces
+from lightning_interventions.sparsity.counts import count_of
+
 from .snapshots import Source, distinct_names, is_weight, snapshots
 
 

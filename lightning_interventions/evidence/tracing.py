@@ -5,10 +5,10 @@ import operator
 import torch
 from torch import fx, nn
 
-from ..errors import InterventionError
-from ..state.activations import is_activation
-from ..state.sites import site_of
-from ..state.untouched import untouched
+from lightning_interventions.activations.hook_points import hook_point_of
+from lightning_interventions.errors import InterventionError
+from lightning_interventions.layers.kinds import is_activation
+from lightning_interventions.reproducibility.preserve import preserve_state
 
 _NO_EFFECT_IN_EVALUATION = (nn.Dropout, nn.Identity)
 _RESHAPES = (torch.flatten, torch.reshape, "flatten", "reshape", "view")
@@ -45,7 +45,7 @@ def modules_in_order(model: nn.Module) -> list[tuple[str, nn.Module]]:
 
 
 def _require_plain(name: str, module: nn.Module) -> None:
-    site = site_of(module)
+    site = hook_point_of(module)
     if module._forward_pre_hooks or len(module._forward_hooks) > (site is not None) or "forward" in vars(module):
         raise not_covered(f"a hook may change what {name} computes")
     if site and site.modulated and not is_activation(module):
@@ -55,7 +55,7 @@ def _require_plain(name: str, module: nn.Module) -> None:
 def _path(model: nn.Module) -> list[fx.Node]:
     """The operations from the input to the output, each of which feeds the next."""
     try:
-        with untouched(model):
+        with preserve_state(model):
             nodes = list(fx.Tracer().trace(model.eval()).nodes)
     except Exception as error:  # tracing runs the user's forward, which may raise anything
         raise not_covered(f"its forward cannot be traced ({error})") from error

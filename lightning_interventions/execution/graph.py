@@ -14,8 +14,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..state.structure import structure_version
-from ..state.untouched import untouched
+from lightning_interventions.layers.structure import structure_version
+from lightning_interventions.reproducibility.preserve import preserve_state
 
 Step = Callable[[], tuple[Tensor, ...]]
 Capture = Callable[[Step], tuple[Callable[[], None], tuple[Tensor, ...]]]
@@ -91,7 +91,7 @@ class GraphedLoss:
             loss = functional.cross_entropy(logits, labels)
             return loss.detach(), logits.detach(), *torch.autograd.grad(loss, list(leaves.values()))
 
-        with untouched(self._model):
+        with preserve_state(self._model):
             return _Graph(inputs, labels, *self._capture(step))
 
 

@@ -1,7 +1,5 @@
 """Repairs a finite machine from traces. Only `learned` needs torch."""
 
-from ..lazy import lazy_exports
+import lazy_loader
 
-__getattr__, __all__ = lazy_exports(
-    __name__, {"Machine": ".machine", "Recipe": ".cases", "load_machine": ".machine_file", "make_cases": ".cases"}
-)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -19,8 +19,8 @@ ASSUMPTION = (
     "every trace is true, the system has just these states, and the machine has the fewest faults that explain "
     "the traces"
 )
-MOST_EXAMPLES = 20
-MOST_LINES = 100
+MAX_EXAMPLES = 20
+MAX_LINES = 100
 Entry = dict[str, Any]
 
 
@@ -100,7 +100,7 @@ class Accountant:
         """The changes of some repairs: one for each choice of rows to change that the search has met."""
         repairs = {id(table): table for values in self._proof.candidates.values() for table in values.values()}
         by_rows = {self._machine.changes(table).tobytes(): table for table in repairs.values()}
-        return [self._changes(table) for table in list(by_rows.values())[:MOST_EXAMPLES]]
+        return [self._changes(table) for table in list(by_rows.values())[:MAX_EXAMPLES]]
 
     def _nearest(self) -> Entry:
         best = self._proof.best
@@ -111,7 +111,7 @@ class Accountant:
         return [self._located(row) | {"value": self._spelt(row, table.item(row))} for row in rows]
 
     def _some_lines(self, indices: Ints) -> Entry:
-        return {"count": len(indices), "lines": np.sort(self._traces.lines[indices])[:MOST_LINES].tolist()}
+        return {"count": len(indices), "lines": np.sort(self._traces.lines[indices])[:MAX_LINES].tolist()}
 
     def _located(self, row: int) -> Entry:
         state, symbol = divmod(row, len(self._machine.symbols))

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import InterventionError
+from lightning_interventions.errors import InterventionError
+
 from .generation import deep_faults, random_machine, random_traces
 from .machine import UNKNOWN, Ints, Machine
 from .proof import prove
 from .traces import Traces
 
-MOST_ATTEMPTS = 2000  # for one case
+MAX_ATTEMPTS = 2000  # for one case
 
 
 @dataclass(frozen=True)
@@ -45,11 +46,11 @@ def make_cases(recipe: Recipe, seed: int, number: int) -> list[Case]:
 
 
 def _case(recipe: Recipe, rng: np.random.Generator) -> Case:
-    for _ in range(MOST_ATTEMPTS + 1):
+    for _ in range(MAX_ATTEMPTS + 1):
         if (case := _attempt(recipe, rng)) is not None:
             return case
     raise InterventionError(
-        f"In {MOST_ATTEMPTS} draws, {recipe.traces} traces never determined {recipe.faults} deep faults in "
+        f"In {MAX_ATTEMPTS} draws, {recipe.traces} traces never determined {recipe.faults} deep faults in "
         f"{recipe.states} states: allow more traces, or ask for fewer faults or answers."
     )
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..errors import InterventionError
+from lightning_interventions.errors import InterventionError
 
-MOST_BYTES = 500_000_000
+MAX_BYTES = 500_000_000
 _BETWEEN = re.compile(r"[\s,:]*")
 
 
@@ -49,8 +49,8 @@ class Document:
     @classmethod
     def read(cls, path: Path) -> "Document":
         try:
-            if path.stat().st_size > MOST_BYTES:
-                raise InterventionError(f"{path} is larger than the limit of {MOST_BYTES // 10**6} MB.")
+            if path.stat().st_size > MAX_BYTES:
+                raise InterventionError(f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB.")
             return cls(str(path), path.read_text(encoding="utf-8-sig"))
         except OSError as error:
             raise InterventionError(f"Cannot read {path}: {error.strerror or error}.") from error

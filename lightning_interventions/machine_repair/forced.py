@@ -16,7 +16,7 @@ from .machine import Ints, Machine
 from .traces import Traces
 
 PATHS_A_ROUND = 200
-MOST_ROUNDS = 30
+MAX_ROUNDS = 30
 WEIGHT_UNITS = 2**30
 
 
@@ -49,7 +49,7 @@ def _too_many(paths: csr_array, allowed: int, deadline: float) -> Ints | None:
     if not lengths.all():
         return lengths.argmin(keepdims=True)
     active = np.argsort(lengths, kind="stable")[:PATHS_A_ROUND]
-    for _ in range(MOST_ROUNDS):
+    for _ in range(MAX_ROUNDS):
         if (seconds := deadline - time.monotonic()) <= 0:
             break
         cover = linprog(np.ones(paths.shape[1]), -paths[active], -np.ones(len(active)), options={"time_limit": seconds})

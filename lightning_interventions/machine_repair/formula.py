@@ -18,8 +18,8 @@ from .traces import Traces
 
 TRUE = 1
 MANY_STATES = 128
-MOST_ENTRIES = 12_000_000  # variables and clauses, in about 3 GB
-MOST_WIDENINGS = 4  # of one row in one refutation; each costs a path of clauses for every value
+MAX_ENTRIES = 12_000_000  # variables and clauses, in about 3 GB
+MAX_WIDENINGS = 4  # of one row in one refutation; each costs a path of clauses for every value
 CONFLICTS_A_SLICE = 2000  # between looks at the clock
 
 
@@ -47,7 +47,7 @@ class Formula:
 
     @property
     def is_full(self) -> bool:
-        return self.top + len(self._written) > MOST_ENTRIES
+        return self.top + len(self._written) > MAX_ENTRIES
 
     def kept(self, row: int) -> int:
         return TRUE + 1 + row
@@ -117,7 +117,7 @@ class Formula:
                     raise OutOfTime
                 row, need = state * self._width + symbol, self._need(rests[step], state)
                 state = values[row]
-                if state == self._declared[row] or need in self._widened or widenings[row] >= MOST_WIDENINGS:
+                if state == self._declared[row] or need in self._widened or widenings[row] >= MAX_WIDENINGS:
                     self._write(need, row, state, rests[step + 1])
                     continue
                 self._widened.add(need)

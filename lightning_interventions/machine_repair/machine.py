@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import InterventionError
+from lightning_interventions.errors import InterventionError
 
 Ints = NDArray[np.intp]
 UNKNOWN = -1

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InterventionError
+from lightning_interventions.errors import InterventionError
+
 from .documents import Document, Flaw, Number, Repeating
 from .machine import UNKNOWN, Ints, Machine
 from .names import Names, Spelling, spelling
 
-MOST_EDITS = 25_000_000  # rows times states: the size of the lattice
+MAX_EDITS = 25_000_000  # rows times states: the size of the lattice
 Keys = tuple[str, ...]
 
 
@@ -126,10 +127,10 @@ class MachineFile:
                 self._at(keys, self.answers[observer].add, answer)
 
     def _require_within_limit(self, shape: tuple[int, int], values: int) -> None:
-        if (edits := shape[0] * shape[1] * values) > MOST_EDITS:
+        if (edits := shape[0] * shape[1] * values) > MAX_EDITS:
             raise InterventionError(
                 f"{self._document.name} has {shape[0] * shape[1]:,} rows of up to {values:,} values, which is "
-                f"{edits:,} single edits; the limit is {MOST_EDITS:,}."
+                f"{edits:,} single edits; the limit is {MAX_EDITS:,}."
             )
 
     def _members(self, keys: Keys, value: Any) -> dict[str, Any]:

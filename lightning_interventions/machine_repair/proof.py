@@ -15,7 +15,7 @@ from .traces import Traces
 
 FIRST_TURN_SECONDS = 0.25
 PLAIN_SECONDS = 1.0  # before the short cuts are tried
-MOST_SECONDS_FOR_A_FIT = 20.0
+MAX_SECONDS_FOR_A_FIT = 20.0
 
 
 @dataclass
@@ -81,11 +81,11 @@ class _Prover:
 
     def take_short_cuts(self, deadline: float) -> None:
         """Two ways that cost too much for an easy problem: ask whether any machine fits, and count."""
-        from .forced import forced_rows  # SciPy's import takes longer than most proofs
+        from .forced import forced_rows
 
         if len(self._traces.failing(self._proof.best)):
             with suppress(OutOfTime):
-                self._require_a_fit(min(deadline, time.monotonic() + MOST_SECONDS_FOR_A_FIT))
+                self._require_a_fit(min(deadline, time.monotonic() + MAX_SECONDS_FOR_A_FIT))
             return
         changed = self._machine.changes(self._proof.best)
         rows, self._proof.traces_used = forced_rows(self._machine, self._traces, changed, deadline)

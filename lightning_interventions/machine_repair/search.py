@@ -10,7 +10,7 @@ from .machine import UNKNOWN, Ints, Machine
 from .traces import Traces
 
 SAMPLE_SYMBOLS_A_ROW = 30
-MOST_CELLS = 2e9  # bounds the work by a count, so that a rerun takes the same steps
+MAX_CELLS = 2e9  # bounds the work by a count, so that a rerun takes the same steps
 
 
 def search(machine: Machine, traces: Traces, deadline: float = np.inf) -> Ints:
@@ -48,7 +48,7 @@ def descend(machine: Machine, start: Ints, traces: Traces, rows: Ints, deadline:
         suspects = np.intersect1d(used[np.isin(sample.owners, failing)], rows)
         edits = Edits(machine, table, sample, suspects)
         cells += len(values) * (edits.steps() + table.size)
-        if cells > MOST_CELLS or not _make_best_edits(table, sample, edits.extra_failures(), is_change):
+        if cells > MAX_CELLS or not _make_best_edits(table, sample, edits.extra_failures(), is_change):
             break
     return table
 

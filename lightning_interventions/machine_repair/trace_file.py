@@ -9,7 +9,7 @@ from .documents import Document, Flaw, Repeating
 from .machine_file import MachineFile
 from .traces import Traces
 
-MOST_ACTIONS = 10_000  # in one trace
+MAX_ACTIONS = 10_000  # in one trace
 KEYS = ("start", "actions", "observer", "answer")
 _FORM = f"each line must hold one JSON object, with {', '.join(KEYS)}"
 _PADDING = " \t\ufeff"  # files that were joined keep their byte-order marks
@@ -28,7 +28,7 @@ def read_traces(document: Document, declared: MachineFile) -> Traces:
         record = document.parse(text, line, f"; {_FORM}")
         try:  # the quick way, for names spelt exactly as the machine spells them
             word, observer = record["actions"], observers[record["observer"]]
-            if type(record) is not dict or type(word) is not list or len(word) > MOST_ACTIONS:
+            if type(record) is not dict or type(word) is not list or len(word) > MAX_ACTIONS:
                 raise TypeError
             question = (states[record["start"]], *map(action_number, word), len(actions) + observer)
             answer = answers[observer][record["answer"]]
@@ -57,8 +57,8 @@ def _interpret(record: Any, declared: MachineFile) -> tuple[Question, int]:
         raise Flaw(f'the trace has no "{missing[0]}"')
     if not isinstance(word := record["actions"], list):
         raise Flaw('"actions" must be a list, such as ["a", "b"] or []')
-    if len(word) > MOST_ACTIONS:
-        raise Flaw(f"the trace has {len(word):,} actions, and the limit is {MOST_ACTIONS:,}")
+    if len(word) > MAX_ACTIONS:
+        raise Flaw(f"the trace has {len(word):,} actions, and the limit is {MAX_ACTIONS:,}")
     start, observer = declared.states.known(record["start"]), declared.observers.known(record["observer"])
     question = (start, *map(declared.actions.known, word), len(declared.actions.texts) + observer)
     return question, declared.observed_answer(observer, record["answer"])

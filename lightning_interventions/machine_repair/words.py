@@ -9,9 +9,9 @@ from typing import NamedTuple
 from .machine import UNKNOWN
 from .proof import Proof
 
-MOST_WORDS = 8  # for one row
-MOST_DEAD_ENDS = 30  # pairs of candidates that no word was found for, before a row is left
-MOST_COMPARED = 256  # candidates of one row
+MAX_WORDS = 8  # for one row
+MAX_DEAD_ENDS = 30  # pairs of candidates that no word was found for, before a row is left
+MAX_COMPARED = 256  # candidates of one row
 
 Lookup = Callable[[int], int]  # from a row to its value
 
@@ -36,7 +36,7 @@ class Adviser:
 
     def advise(self, row: int) -> Advice:
         candidates, symbol = self._proof.candidates[row], row % self._width
-        named = sorted(value for value in candidates if self._machine.values(row)[value] is not None)[:MOST_COMPARED]
+        named = sorted(value for value in candidates if self._machine.values(row)[value] is not None)[:MAX_COMPARED]
         if symbol >= self._actions:
             return Advice([Word([symbol], {value: value for value in named}, True)], False)
         certain = {value: _edited(self._agreed.__getitem__, row, value) for value in named}
@@ -49,7 +49,7 @@ class Adviser:
         """Words for the pairs of `machines` that no earlier word tells apart, and whether all behave alike."""
         words, dead_ends, alike = list[Word](), 0, 0
         for one, other in combinations(machines, 2):
-            if len(words) == MOST_WORDS or dead_ends == MOST_DEAD_ENDS or alike == len(machines) - 1:
+            if len(words) == MAX_WORDS or dead_ends == MAX_DEAD_ENDS or alike == len(machines) - 1:
                 break
             if any(UNKNOWN != word.answers[one] != word.answers[other] != UNKNOWN for word in words):
                 continue

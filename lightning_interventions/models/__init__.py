@@ -1,5 +1,5 @@
 """The networks, and the LightningModule that trains them."""
 
-from ..lazy import lazy_exports
+import lazy_loader
 
-__getattr__, __all__ = lazy_exports(__name__, {"Classifier": ".classifier", "ResNet": ".resnet"})
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

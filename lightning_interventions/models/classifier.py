@@ -14,13 +14,14 @@ from torch.nn.utils import clip_grads_with_norm_, get_total_norm
 from torchmetrics import MeanMetric
 from typing_extensions import override
 
-from ..execution.fused_norm import FusedNormRelu
-from ..execution.graph import GraphedLoss
-from ..execution.heap import keep_freed_memory
-from ..execution.kernels import compile_kernel
-from ..execution.path import ExecutionPath
-from ..rules.base import rule_of
-from ..state.twins import forward_parameters
+from lightning_interventions.execution.fused_norm import FusedNormRelu
+from lightning_interventions.execution.graph import GraphedLoss
+from lightning_interventions.execution.heap import keep_freed_memory
+from lightning_interventions.execution.kernels import compile_kernel
+from lightning_interventions.execution.path import ExecutionPath
+from lightning_interventions.layers.feedback import forward_parameters
+from lightning_interventions.rules.base import rule_of
+
 from .resnet import ResNet
 
 RATE_DROPS = (0.5, 0.75)
@@ -67,14 +68,14 @@ class Classifier(LightningModule):
     def forward(self, images: Tensor) -> Tensor:
         return self.network(images)
 
-    def arrange(self, batch: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+    def to_memory_format(self, batch: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
         """The batch in the path's memory layout. `contiguous` would leave a grey image's ambiguous."""
         images, labels = batch
         return torch.empty_like(images, memory_format=self.path.memory_format).copy_(images), labels
 
     @override
     def training_step(self, batch: tuple[Tensor, Tensor], batch_idx: int) -> Tensor:
-        images, labels = self.arrange(batch)
+        images, labels = self.to_memory_format(batch)
         loss, logits = self.objective(images, labels)
         self.loss_evaluations += 1
         self.train_loss.update(loss.detach().expand(len(labels)))
@@ -92,7 +93,7 @@ class Classifier(LightningModule):
 
     @override
     def test_step(self, batch: tuple[Tensor, Tensor], batch_idx: int) -> None:
-        images, labels = self.arrange(batch)
+        images, labels = self.to_memory_format(batch)
         loss, logits = self._plain_objective(images, labels)
         accuracy = (logits.argmax(1) == labels).float().mean()
         self.log_dict({"test/loss": loss, "test/accuracy": accuracy}, batch_size=len(labels), sync_dist=True)

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
-from ..state.streams import stream
+from lightning_interventions.reproducibility.streams import stream
 
 WIDTHS = (512, 512, 256)
 

@@ -5,9 +5,10 @@ import math
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..execution.fused_norm import FusedNormRelu
-from ..state.streams import stream
-from .depth import blocks_a_stage
+from lightning_interventions.execution.fused_norm import FusedNormRelu
+from lightning_interventions.reproducibility.streams import stream
+
+from .depth import blocks_per_stage
 
 WIDTHS = (16, 32, 64)
 
@@ -59,7 +60,7 @@ class ResNet(nn.Module):
     def __init__(self, depth: int = 20, classes: int = 10, channels: int = 3, seed: int = 0) -> None:
         super().__init__()
         self.depth = depth
-        widths = [width for width in WIDTHS for _ in range(blocks_a_stage(depth))]
+        widths = [width for width in WIDTHS for _ in range(blocks_per_stage(depth))]
         self.stem = nn.Conv2d(channels, WIDTHS[0], 3, padding=1, bias=False)
         self.act = NormRelu(WIDTHS[0])
         self.blocks = nn.Sequential(*map(Block, [WIDTHS[0], *widths], widths))
@@ -79,7 +80,7 @@ class ResNet(nn.Module):
                 module.fused = kernels
 
 
-def activations_an_image(depth: int, size: int) -> int:
+def activations_per_image(depth: int, size: int) -> int:
     """The cells of all populations, for an image of `size` by `size` pixels."""
     stages = (width * math.ceil(size / 2**stage) ** 2 for stage, width in enumerate(WIDTHS))
-    return WIDTHS[0] * size**2 + 2 * blocks_a_stage(depth) * sum(stages)
+    return WIDTHS[0] * size**2 + 2 * blocks_per_stage(depth) * sum(stages)

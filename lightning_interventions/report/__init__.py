@@ -1,5 +1,5 @@
 """HTML pages, figures and tables, from the stored results alone. Nothing here imports torch."""
 
-from ..lazy import lazy_exports
+import lazy_loader
 
-__getattr__, __all__ = lazy_exports(__name__, {"write_report": ".folder"})
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -5,22 +5,23 @@ from contextlib import nullcontext
 from importlib import import_module
 from pathlib import Path
 
-from ..errors import InterventionError
+from lightning_interventions.errors import InterventionError
+
 from .html import write_page
 
 # Each module has `page(folder) -> Page`.
 PAGES = {
-    "study.json": "study_page",
-    "quantum.json": "quantum_page",
-    "repair.json": "repair_page",
-    "controller.json": "controller_page",
-    "run.json": "run_page",
+    "study.json": "study.report.page",
+    "quantum.json": "quantum.report.page",
+    "repair.json": "repair.report.page",
+    "controller.json": "controller.page",
+    "run.json": "train.page",
 }
 
 
 def write_report(folder: Path) -> Path:
     """Write `report.html`, `figures/` and `tables/` in `folder`, and return the page's path."""
-    module = import_module(f".{page_module(folder)}", __package__)
+    module = import_module(f"lightning_interventions.experiments.{page_module(folder)}")
     drawing = sys.modules.get(f"{__package__}.drawing")  # a page without figures need not import Matplotlib
     with drawing.style() if drawing else nullcontext():
         try:
@@ -33,4 +34,4 @@ def write_report(folder: Path) -> Path:
 def page_module(folder: Path) -> str:
     if not folder.is_dir():
         raise InterventionError(f"{folder} is not a folder.")
-    return next((module for result, module in PAGES.items() if (folder / result).exists()), "panel_page")
+    return next((module for result, module in PAGES.items() if (folder / result).exists()), "panel.report.page")

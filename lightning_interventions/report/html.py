@@ -6,7 +6,8 @@ from pathlib import Path
 
 import jinja2
 
-from ..files import replacing
+from lightning_interventions.files import atomic_write
+
 from .blocks import Figure, Page, Table
 from .tables import alignments, as_csv, shown_rows
 
@@ -18,7 +19,7 @@ def write_page(page: Page, folder: Path) -> Path:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a browser draws the SVG's text in its own fonts
         for figure in (block for block in page.blocks if isinstance(block, Figure)):
-            from .drawing import rendered  # Matplotlib takes half a second to import
+            from .drawing import rendered
 
             files |= {f"figures/{figure.name}.{kind}": content for kind, content in rendered(figure.drawing).items()}
     templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True)
@@ -31,7 +32,7 @@ def write_page(page: Page, folder: Path) -> Path:
     )
     _remove_outdated(folder, set(files))
     for name, content in (files | {"report.html": html.encode(), LISTING: "\n".join(files).encode()}).items():
-        with replacing(folder / name) as file:
+        with atomic_write(folder / name) as file:
             file.write(content)
     return folder / "report.html"
 

@@ -1,26 +1,5 @@
 """Learning rules: how the error reaches each weight."""
 
-from ..lazy import lazy_exports
+import lazy_loader
 
-__getattr__, __all__ = lazy_exports(
-    __name__,
-    {
-        "Backpropagation": ".bp",
-        "DirectFeedbackAlignment": ".dfa",
-        "DynamicInnovation": ".dynamic",
-        "FeedbackAlignment": ".fa",
-        "FeedbackRule": ".feedback",
-        "KolenPollack": ".kp",
-        "PredictorOnly": ".dynamic_predictor",
-        "PopulationRule": ".populations",
-        "RawApical": ".dynamic_raw",
-        "Rule": ".base",
-        "SignSymmetry": ".sign",
-        "alignment": ".diagnostics",
-        "audit_invariants": ".diagnostics",
-        "convert": ".conversion",
-        "count_macs": ".macs",
-        "feedback_cosine": ".diagnostics",
-        "rule_of": ".base",
-    },
-)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

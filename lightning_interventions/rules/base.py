@@ -6,7 +6,8 @@ from typing import Any
 
 from torch import nn
 
-from ..errors import InterventionError
+from lightning_interventions.errors import InterventionError
+
 from .layers import Parts
 
 Compiler = Callable[[Callable[..., Any]], Callable[..., Any]]

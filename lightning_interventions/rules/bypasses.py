@@ -6,7 +6,8 @@ from typing import Any
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from ..errors import InterventionError
+from lightning_interventions.errors import InterventionError
+
 from .crossings import upstream
 
 _PRODUCT = re.compile(r"(Mm|Mv|Addmm|Addmv|Bmm|Baddbmm|Linear|Convolution)Backward")

@@ -7,7 +7,8 @@ from typing import TypeVar
 import torch
 from torch import nn
 
-from ..errors import InterventionError
+from lightning_interventions.errors import InterventionError
+
 from .base import Rule
 from .bp import Backpropagation
 from .dfa import DirectFeedbackAlignment

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ..errors import InterventionError
+from lightning_interventions.errors import InterventionError
 
 
 def upstream(starts: Iterable[Any]) -> Iterator[Any]:

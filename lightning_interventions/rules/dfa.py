@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn
 from typing_extensions import override
 
-from ..errors import InterventionError
-from ..state.onednn import product
-from ..state.streams import stream
+from lightning_interventions._compat.onednn import product
+from lightning_interventions.errors import InterventionError
+from lightning_interventions.reproducibility.streams import stream
+
 from .crossings import require_no_crossing
 from .layers import Parts
 from .populations import Population, PopulationRule

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..errors import InterventionError
-from ..state.untouched import untouched
+from lightning_interventions.errors import InterventionError
+from lightning_interventions.reproducibility.preserve import preserve_state
+
 from .base import rule_of
 from .dynamic import DynamicInnovation
 from .feedback import FeedbackRule
@@ -74,7 +75,7 @@ def _probing(model: nn.Module, weights: Sequence[Tensor]) -> Iterator[None]:
     """Training passes that leave no trace, and form no gradient beyond those of `weights`."""
     wanted = set(weights)
     resting = [p for p in model.parameters() if p.requires_grad and p not in wanted]
-    with untouched(model), torch.enable_grad():
+    with preserve_state(model), torch.enable_grad():
         model.train()
         for parameter in resting:
             parameter.requires_grad_(False)

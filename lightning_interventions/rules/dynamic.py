@@ -6,8 +6,9 @@ import torch
 from torch import Tensor, nn
 from typing_extensions import override
 
-from ..errors import InterventionError
-from ..state.streams import stream
+from lightning_interventions.errors import InterventionError
+from lightning_interventions.reproducibility.streams import stream
+
 from . import innovation
 from .base import Compiler
 from .kp import KolenPollack

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 from typing_extensions import override
 
-from ..state.streams import stream
-from ..state.twins import twin_name
+from lightning_interventions.layers.feedback import feedback_name
+from lightning_interventions.reproducibility.streams import stream
+
 from .base import Rule
 from .bypasses import require_no_bypass
 from .layers import Layer, Parts
@@ -49,20 +50,20 @@ class TwinRule(FeedbackRule):
 
     @override
     def feedback(self, layer: Layer) -> Tensor:
-        return getattr(layer, twin_name("weight"))
+        return getattr(layer, feedback_name("weight"))
 
     @override
     def attach(self, model: nn.Module, parts: Parts, seed: int) -> None:
         super().attach(model, parts, seed)
-        twins: dict[Tensor, Tensor] = {}  # tied weights share one
+        feedback_weights: dict[Tensor, Tensor] = {}  # tied weights share one
         for name, layer in parts.layers.items():
-            if layer.weight not in twins:
-                twins[layer.weight] = self._draw_twin(layer.weight, stream(seed, "feedback", name))
-            twin = twins[layer.weight]
+            if layer.weight not in feedback_weights:
+                feedback_weights[layer.weight] = self._draw_twin(layer.weight, stream(seed, "feedback", name))
+            twin = feedback_weights[layer.weight]
             if isinstance(twin, nn.Parameter):
-                layer.register_parameter(twin_name("weight"), twin)
+                layer.register_parameter(feedback_name("weight"), twin)
             else:
-                layer.register_buffer(twin_name("weight"), twin)
+                layer.register_buffer(feedback_name("weight"), twin)
 
     def _draw_twin(self, weight: Tensor, generator: torch.Generator) -> Tensor:
         scale = weight.detach().double().square().mean().sqrt().item() or weight[0].numel() ** -0.5

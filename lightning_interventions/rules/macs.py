@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..state.twins import twin
-from ..state.untouched import untouched
+from lightning_interventions.layers.feedback import feedback_weight
+from lightning_interventions.reproducibility.preserve import preserve_state
+
 from .base import rule_of
 from .layers import Layer
 
@@ -37,7 +38,7 @@ def count_macs(model: nn.Module, inputs: Tensor) -> Macs:
 
     handles = [layer.register_forward_hook(count) for layer in rule.parts.layers.values()]
     try:
-        with untouched(model), torch.enable_grad():
+        with preserve_state(model), torch.enable_grad():
             model(inputs)
     finally:
         for handle in handles:
@@ -48,5 +49,5 @@ def count_macs(model: nn.Module, inputs: Tensor) -> Macs:
 
 
 def _twin_learns(layer: Layer) -> bool:
-    feedback = twin(layer)
+    feedback = feedback_weight(layer)
     return feedback is not None and feedback.requires_grad

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 from typing_extensions import override
 
-from ..errors import InterventionError
+from lightning_interventions.errors import InterventionError
+
 from .base import Rule
 from .layers import Parts
 

@@ -2,9 +2,6 @@
 
 import math
 from fractions import Fraction
-from numbers import Real
-
-from ..errors import InterventionError
 
 Share = float | Fraction
 
@@ -21,18 +18,3 @@ def count_of(share: Share, total: int) -> int:
     (29, 28)
     """
     return math.floor(exact(share) * total)
-
-
-def require_number(name: str, value: object, at_most: float = math.inf) -> float:
-    """`value` if it is a finite number from 0 to `at_most`; otherwise an error that names the argument."""
-    if isinstance(value, Real) and not isinstance(value, bool):
-        number = float(str(value)) if not isinstance(value, Fraction) else float(value)
-        if math.isfinite(number) and 0 <= number <= at_most:
-            return number
-    wanted = "a finite number, 0 or more" if at_most == math.inf else f"a number from 0 to {at_most:g}"
-    raise InterventionError(f"`{name}` must be {wanted}, not {value!r}.")
-
-
-def require_count(name: str, value: object, least: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, int) or value < least:
-        raise InterventionError(f"`{name}` must be a whole number, {least} or more; not {value!r}.")

@@ -7,7 +7,8 @@ from fractions import Fraction
 import torch
 from torch import Tensor
 
-from ..errors import InterventionError
+from lightning_interventions.errors import InterventionError
+
 from .selection import Ranking
 
 

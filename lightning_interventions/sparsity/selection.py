@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..errors import InterventionError
+from lightning_interventions.errors import InterventionError
+
 from .bits import PIECE, count_true, pieces
 
 # A prime, so that the sample does not fall into step with rows or kernels.

@@ -7,7 +7,8 @@ from typing import Literal
 
 from torch import Tensor
 
-from ..errors import InterventionError
+from lightning_interventions.errors import InterventionError
+
 from .allocation import erk
 from .bits import count_true
 from .counts import Share, count_of

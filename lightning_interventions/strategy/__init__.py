@@ -1,13 +1,5 @@
 """Authorised devices, optimizer resets, and checkpoints from which a run resumes exactly."""
 
-from ..lazy import lazy_exports
+import lazy_loader
 
-__getattr__, __all__ = lazy_exports(
-    __name__,
-    {
-        "DevicePolicy": ".policy",
-        "Interrupted": ".signals",
-        "InterventionStrategy": ".strategies",
-        "claim_hardware": ".hardware",
-    },
-)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

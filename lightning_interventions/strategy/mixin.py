@@ -12,17 +12,18 @@ import torch
 import torch.distributed
 from lightning_utilities import apply_to_collection
 
-from ..files import lock_folder, require_known_format, require_writable
-from ..notices import say
-from ..state.phases import Boundary, phases
-from .checkpoint_io import require_room
-from .determinism import deterministic_kernels
+from lightning_interventions.console import logger
+from lightning_interventions.files import lock_folder, require_known_format, require_writable
+from lightning_interventions.phases import Boundary, phases
+from lightning_interventions.reproducibility.determinism import deterministic_kernels
+from lightning_interventions.strategy.devices.hardware import Hardware
+from lightning_interventions.strategy.resume.checkpoint_io import require_room
+from lightning_interventions.strategy.resume.last_checkpoint import default_last_path, wants_last_every_epoch
+from lightning_interventions.strategy.resume.loops import Fit, extend_loops
+from lightning_interventions.strategy.resume.progress import Progress
+from lightning_interventions.strategy.resume.signals import Interrupted, StopRequest
+
 from .extension import callbacks_of
-from .hardware import Hardware
-from .last_checkpoint import default_last_path, wants_last_every_epoch
-from .loops import Fit, extend_loops
-from .progress import Progress
-from .signals import Interrupted, StopRequest
 
 if TYPE_CHECKING:
     _Strategy = Any
@@ -172,7 +173,7 @@ class StrategyMixin(_Strategy):
         if number:
             path = self._last_path or self.broadcast(default_last_path(trainer))
             trainer.save_checkpoint(path, weights_only=False)
-            say(f"\nStopped by {signal.Signals(number).name} after step {trainer.global_step}; saved {path}")
+            logger.info(f"\nStopped by {signal.Signals(number).name} after step {trainer.global_step}; saved {path}")
             raise Interrupted(number)
         if is_epoch_end and self._last_path is not None:
             trainer.save_checkpoint(self._last_path, weights_only=False)

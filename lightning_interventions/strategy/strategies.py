@@ -14,13 +14,14 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 
-from ..errors import InterventionError
-from ..state.phases import Boundary
-from .checkpoint_io import AtomicCheckpointIO
+from lightning_interventions.errors import InterventionError
+from lightning_interventions.phases import Boundary
+from lightning_interventions.strategy.devices.hardware import Hardware, claim_hardware, visible_card
+from lightning_interventions.strategy.devices.policy import PROTOCOL_POLICY, DevicePolicy
+from lightning_interventions.strategy.resume.checkpoint_io import AtomicCheckpointIO
+
 from .extension import NAMESPACES, namespace_of
-from .hardware import Hardware, claim_hardware, visible_card
 from .mixin import Options, StrategyMixin
-from .policy import PROTOCOL_POLICY, DevicePolicy
 
 if TYPE_CHECKING:
     _Strategy = Any

@@ -12,12 +12,12 @@ import numpy as np
 from scipy import fft
 from scipy.linalg import blas
 
-from quantum_ext.solvers.generators import Accumulate, Generator
+from .generators import Accumulate, Generator
 
 TOLERANCE = 1e-10
 # The logarithm of the largest that exp(hz) may be on the ellipse, and the largest term that a sum may hold.
 GROWTH, LARGEST_TERM = 9.0, 1e5
-MOST_TERMS, MOST_OUTPUTS = 8192, 256
+MAX_TERMS, MAX_OUTPUTS = 8192, 256
 BLOCK_BYTES, SMALLEST_BLOCK, LARGEST_BLOCK = 2**26, 6, 32
 CHECK_EVERY = 4
 _LOG_RADII = np.geomspace(1e-4, 30, 48)
@@ -63,7 +63,7 @@ def plan(damping: float, frequency: float, duration: float) -> tuple[float, int]
     while True:
         step = duration / count
         terms = Ellipse.around(damping, frequency, step).terms(step, TOLERANCE / count)
-        if terms <= MOST_TERMS:
+        if terms <= MAX_TERMS:
             if terms * count > 0.97 * best[1]:
                 return best[0], int(best[1])
             best = (step, terms * count)
@@ -88,7 +88,7 @@ class Series:
         """Write the state at each time to the contiguous `out`, or its populations if that is narrower."""
         now, done, step, streak, patience = 0.0, 0, self.longest_step, 0, 2
         while done < len(times):
-            end = times[min(done + MOST_OUTPUTS, len(times)) - 1]
+            end = times[min(done + MAX_OUTPUTS, len(times)) - 1]
             end = end if end <= now + 1.001 * step else now + step
             due = slice(done, int(times.searchsorted(end, "right")))
             reached = self._step(state, step, np.append(times[due], end) - now, out[due])

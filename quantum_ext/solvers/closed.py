@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from quantum_ext.solvers.generators import MULTIPLY_ADD_COST
-from quantum_ext.solvers.real_form import CHUNK
+from .generators import MULTIPLY_ADD_COST
+from .real_form import CHUNK
 
 
 def cost(size: int, states: np.ndarray, out: np.ndarray) -> float:

@@ -8,8 +8,9 @@ import numpy as np
 
 from quantum_ext import memory
 from quantum_ext.errors import QuantumError
-from quantum_ext.solvers import chebyshev, closed, squaring
-from quantum_ext.solvers.generators import Generator, Lindbladian
+
+from . import chebyshev, closed, squaring
+from .generators import Generator, Lindbladian
 
 ACCURACY = 1e-8
 # Below this product of the duration and the fastest rate, rounding cannot reach ACCURACY.

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.linalg import blas
 
-from quantum_ext.solvers.real_form import padded
+from .real_form import padded
 
 # Adds a linear function of its first argument to its second.
 Accumulate = Callable[[np.ndarray, np.ndarray], None]

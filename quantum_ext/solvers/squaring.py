@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from quantum_ext.solvers.generators import MULTIPLY_ADD_COST, Generator
+from .generators import MULTIPLY_ADD_COST, Generator
 
 # A Taylor series of this degree is exact to rounding while the step times the norm is at most REACH.
 DEGREE, REACH = 9, 1 / 8

@@ -10,7 +10,8 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from quantum_ext.errors import QuantumError
-from quantum_ext.solvers.between_jumps import DARK_AMPLITUDE, EQUAL_ENERGY, Part
+
+from .between_jumps import DARK_AMPLITUDE, EQUAL_ENERGY, Part
 
 ROUGH_ERROR = 1e-9
 

@@ -9,16 +9,17 @@ from scipy import integrate
 
 from quantum_ext import memory
 from quantum_ext.errors import QuantumError
-from quantum_ext.solvers.constant import check_cost
-from quantum_ext.solvers.generators import Accumulate
-from quantum_ext.solvers.scan import Piece
+
+from .constant import check_cost
+from .generators import Accumulate
+from .scan import Piece
 
 # The error allowed in a step: the first while an evolution is short, and down to the second as more errors add up.
 LOOSEST, TIGHTEST, SHORT_EXTENT = 2e-10, 1e-13, 100
 # Sizes up to which the dense generator is the faster to apply, LSODA is the faster integrator, and it can be implicit.
 LARGEST_DENSE, LARGEST_MULTISTEP, LARGEST_IMPLICIT = 8, 32, 48
 STIFF_EXTENT = 2e3
-MOST_STEPS = 10**7
+MAX_STEPS = 10**7
 WORKING_COPIES = 36
 
 Slope = Callable[[float, np.ndarray], np.ndarray]
@@ -104,7 +105,7 @@ def _multistep(
 ) -> np.ndarray:
     # LSODA refuses a first output that is too close to the start to step to.
     times = np.append(0, np.where(offsets > 1e-15 * piece.longest_step, offsets, 0))
-    limits = {"tcrit": offsets[-1:], "hmax": piece.longest_step, "mxstep": MOST_STEPS}
+    limits = {"tcrit": offsets[-1:], "hmax": piece.longest_step, "mxstep": MAX_STEPS}
     with warnings.catch_warnings(action="error", category=integrate.ODEintWarning):
         try:
             results = integrate.odeint(slope, states.ravel(), times, tfirst=True, **limits, **options)

@@ -7,9 +7,9 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.data import DataLoader
 
 from lightning_interventions import masks
+from lightning_interventions.activations import noise
 from lightning_interventions.callbacks import Modulation, NoiseSchedule, Pruning, Regrowth
 from lightning_interventions.execution.graph import WARM_UP_STEPS, GraphedLoss
-from lightning_interventions.state import noise
 
 
 def capture(step):

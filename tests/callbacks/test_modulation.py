@@ -8,9 +8,9 @@ from callback_support import QUIET, Task, assert_equal, fit, loader, mlp, watch
 from torch import nn
 
 from lightning_interventions import fold_modulation, modulate, modulations, remove_modulation, restore
+from lightning_interventions.activations.hook_points import ACTIVATIONS
 from lightning_interventions.callbacks import Modulation
 from lightning_interventions.errors import InterventionError
-from lightning_interventions.state.sites import ACTIVATIONS
 
 INPUTS = torch.linspace(-3, 3, 40).reshape(5, 8)
 

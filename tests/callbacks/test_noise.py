@@ -22,7 +22,7 @@ from torch.utils.checkpoint import checkpoint
 from lightning_interventions import stress
 from lightning_interventions.callbacks import Modulation, NoiseSchedule
 from lightning_interventions.errors import InterventionError
-from lightning_interventions.state.untouched import untouched
+from lightning_interventions.reproducibility.preserve import preserve_state
 
 
 class Probe(Task):
@@ -112,7 +112,7 @@ def test_stress_needs_no_trainer_and_scales_the_same_draws():
 
 def test_extra_passes_and_copies_shift_nothing():
     def diagnose(trainer, model):
-        with untouched(model):
+        with preserve_state(model):
             for size in (16, 5):
                 torch.autograd.grad(model(torch.randn(size, 8)).sum(), list(model.parameters()))
         duplicate, inputs = copy.deepcopy(model.net), torch.ones(2, 8)

@@ -25,7 +25,7 @@ from torch.nn.utils import prune
 
 from lightning_interventions import masks
 from lightning_interventions.callbacks import Pruning
-from lightning_interventions.state.phases import phases
+from lightning_interventions.phases import phases
 
 NAMES = ["net.0.weight", "net.2.weight", "net.4.weight"]
 

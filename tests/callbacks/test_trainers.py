@@ -34,7 +34,7 @@ from torch import nn
 
 from lightning_interventions import masks, modulations, restore
 from lightning_interventions.callbacks import Modulation, NoiseSchedule, Phase, Pruning, Regrowth
-from lightning_interventions.state.phases import phases
+from lightning_interventions.phases import phases
 
 
 def fp16():

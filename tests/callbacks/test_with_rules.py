@@ -15,8 +15,8 @@ from pytorch_lightning.callbacks import EMAWeightAveraging
 
 from lightning_interventions import InterventionStrategy, masks
 from lightning_interventions.callbacks import Modulation, NoiseSchedule, Pruning, Regrowth
+from lightning_interventions.layers.feedback import feedback_weight
 from lightning_interventions.rules import convert
-from lightning_interventions.state.twins import twin
 
 
 def everything():
@@ -33,7 +33,7 @@ def everything():
 def test_all_four_work_under_each_rule_and_masks_cover_the_twins(rule):
     def check(trainer, model):
         for name, mask in masks(model).items():
-            feedback = twin(model.get_submodule(name.removesuffix(".weight")))
+            feedback = feedback_weight(model.get_submodule(name.removesuffix(".weight")))
             assert feedback is None or not feedback[~mask].any()
 
     model = Task(convert(mlp(), rule))
@@ -41,20 +41,20 @@ def test_all_four_work_under_each_rule_and_masks_cover_the_twins(rule):
     assert inactive(model) == {"net.0.weight": 72, "net.2.weight": 108, "net.4.weight": 27}
     assert_zero_outside_masks(model)
     assert all(parameter.isfinite().all() for parameter in model.parameters())
-    assert (twin(model.net[2]) is not None) == (rule in ("kp", "dynamic", "fa"))
+    assert (feedback_weight(model.net[2]) is not None) == (rule in ("kp", "dynamic", "fa"))
 
 
 def test_an_averaged_twin_is_masked_too():
     model = Task(convert(mlp(), "kp"))
     averaging = EMAWeightAveraging(decay=0.9)
     fit(model, [averaging, Pruning(0.75, at=8)])
-    assert not twin(averaging._average_model.module.net[2])[~masks(model)["net.2.weight"]].any()
+    assert not feedback_weight(averaging._average_model.module.net[2])[~masks(model)["net.2.weight"]].any()
 
 
 def test_a_frozen_twin_is_reborn_at_its_own_scale():
     model, trace = Task(convert(mlp(), "fa")), Trace()
     fit(model, [Pruning(0.75), Regrowth(1, at=1, std=0), trace], max_steps=2)
-    feedback, survived = twin(model.net[2]), trace.masks[0]["net.2.weight"]
+    feedback, survived = feedback_weight(model.net[2]), trace.masks[0]["net.2.weight"]
     assert float(feedback[~survived].std()) == pytest.approx(float(feedback[survived].std()), rel=0.2)
 
 
@@ -62,7 +62,7 @@ def test_a_learning_twins_inactive_gradients_stay_out_of_the_clipping_norm():
     norms = []
 
     def measure(trainer, model):
-        assert not twin(model.net[2]).grad[~masks(model)["net.2.weight"]].any()
+        assert not feedback_weight(model.net[2]).grad[~masks(model)["net.2.weight"]].any()
         norms.append(float(torch.nn.utils.get_total_norm([p.grad for p in model.parameters()])))
 
     fit(Task(convert(mlp(), "kp")), [Pruning(0.75), watch(on_train_batch_end=measure)], gradient_clip_val=1e-2)

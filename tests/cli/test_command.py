@@ -86,7 +86,7 @@ def test_the_terminal_sees_the_start_and_the_summary(tmp_path):
 
 
 def test_past_an_hour_on_a_cpu_it_offers_the_quickstart_and_goes_on(capsys, monkeypatch):
-    monkeypatch.setattr("lightning_interventions.experiments.warm_up.time_step", lambda *_: 1000)
+    monkeypatch.setattr("lightning_interventions.experiments.train.compile_and_capture.time_step", lambda *_: 1000)
     main(["train", *SHORT])
     said = capsys.readouterr()
     assert "about 83 min" in said.err and "experiment=quickstart" in said.err and "test accuracy" in said.out

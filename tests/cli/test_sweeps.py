@@ -13,8 +13,9 @@ from pytorch_lightning import Callback
 from run_support import ROOT, TINY, command, tiny_run
 
 from lightning_interventions.cli import main
-from lightning_interventions.experiments import assembly, source
-from lightning_interventions.experiments.sweeps.launchers import prepare_launcher
+from lightning_interventions.experiments.common import provenance as source
+from lightning_interventions.experiments.sweep.launchers import prepare_launcher
+from lightning_interventions.experiments.train import assembly
 
 SHORT = [*TINY, "epochs=2"]
 PARALLEL = ["joblib", "submitit_local"]

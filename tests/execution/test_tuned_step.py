@@ -9,10 +9,10 @@ from lightning_interventions import InterventionStrategy, declare_phase
 from lightning_interventions.execution.fused_norm import FusedNormRelu
 from lightning_interventions.execution.graph import GraphedLoss
 from lightning_interventions.execution.path import ExecutionPath, choose_path
+from lightning_interventions.layers.structure import mark_restructured
 from lightning_interventions.models import Classifier, ResNet
 from lightning_interventions.models.classifier import Recipe
 from lightning_interventions.rules import DirectFeedbackAlignment, audit_invariants, convert, rule_of
-from lightning_interventions.state.structure import mark_restructured
 
 CPU = torch.device("cpu")
 
@@ -67,7 +67,7 @@ def test_the_compiled_projection_holds_the_limits_at_a_million():
     for population in rule_of(model.network).populations():
         population.get("traffic_gain").mul_(1e6)
     model.use(choose_path("tuned", CPU, cells=0), batch_size=16)
-    found = audit_invariants(model.network, *model.arrange(batch(1)))
+    found = audit_invariants(model.network, *model.to_memory_format(batch(1)))
     assert found["traffic_to_instruction"] > 1e6
     assert max(found["instruction_error"], found["traffic_ratio"], found["soma_slope"]) < 1e-5
     assert found["leakage"] == 0

@@ -17,8 +17,8 @@ from run_support import ROOT, RULES, TINY, compose, tiny_run
 from lightning_interventions import InterventionStrategy, declare_phase
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.execution.path import choose_path
-from lightning_interventions.experiments import assembly, manifest
-from lightning_interventions.experiments.train import train
+from lightning_interventions.experiments.train import assembly, manifest
+from lightning_interventions.experiments.train.run import train
 from lightning_interventions.files import lock_folder
 
 pytestmark = pytest.mark.filterwarnings("error::lightning_interventions.strategy.mixin.InexactResumeWarning")

@@ -8,13 +8,13 @@ from pytorch_lightning.callbacks import LambdaCallback
 from run_support import ROOT, RULES, TINY, compose, tiny_run
 from torch._inductor import config as inductor_config
 
-from lightning_interventions.experiments.assembly import build, build_group
 from lightning_interventions.experiments.panel.thresholds import invariant_limits
-from lightning_interventions.experiments.protocol import protocol_violations
-from lightning_interventions.experiments.settings import check_settings, run_folder
-from lightning_interventions.experiments.train import train
+from lightning_interventions.experiments.train.assembly import build, build_group
+from lightning_interventions.experiments.train.config import check_settings, run_folder
+from lightning_interventions.experiments.train.protocol import protocol_violations
+from lightning_interventions.experiments.train.run import train
+from lightning_interventions.layers.feedback import forward_parameters
 from lightning_interventions.rules.conversion import RULES as BY_NAME
-from lightning_interventions.state.twins import forward_parameters
 
 GROUPS = ("callbacks", "data", "experiment", "hardware", "logger", "method")
 STUDYS_OWN = ("gaussians", "grid", "headline")

@@ -9,8 +9,8 @@ from repair_support import STORED
 from lightning_interventions.cli import main
 from lightning_interventions.errors import NewerFormatError
 from lightning_interventions.experiments.controller import run
+from lightning_interventions.experiments.controller.page import summary
 from lightning_interventions.machine_repair.learned.gates import Gate
-from lightning_interventions.report.controller_page import summary
 from lightning_interventions.report.folder import write_report
 
 SMALL = [

@@ -207,6 +207,6 @@ def test_a_proof_cut_short_at_any_moment_claims_nothing_false(monkeypatch):
 
 
 def test_a_full_formula_ends_the_search_with_what_is_known(monkeypatch):
-    monkeypatch.setattr("lightning_interventions.machine_repair.formula.MOST_ENTRIES", 60)
+    monkeypatch.setattr("lightning_interventions.machine_repair.formula.MAX_ENTRIES", 60)
     _, declared, traces = faulty(0, 8, 3, [1, 2, 3, 4] * 30)
     assert not proof.prove(declared, traces).is_complete

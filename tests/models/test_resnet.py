@@ -3,10 +3,10 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from lightning_interventions.errors import InterventionError
+from lightning_interventions.layers.feedback import forward_parameters
 from lightning_interventions.models import ResNet
-from lightning_interventions.models.resnet import Block, activations_an_image
+from lightning_interventions.models.resnet import Block, activations_per_image
 from lightning_interventions.rules import convert, count_macs, rule_of
-from lightning_interventions.state.twins import forward_parameters
 
 IMAGES = torch.randn(2, 3, 32, 32)
 
@@ -47,7 +47,7 @@ def test_populations_and_their_cells():
     for module in rule_of(model).parts.populations.values():
         module.register_forward_hook(lambda _, __, h: cells.append(h[0].numel()))
     model(torch.randn(2, 3, 13, 13))
-    assert (len(cells), sum(cells)) == (19, activations_an_image(20, 13))
+    assert (len(cells), sum(cells)) == (19, activations_per_image(20, 13))
 
 
 @pytest.mark.parametrize("depth", [2, 21, -4, 20.0, "20"])

@@ -9,10 +9,10 @@ from run_support import ROOT
 
 from lightning_interventions.cli import main
 from lightning_interventions.experiments.panel.gate import judge
+from lightning_interventions.experiments.panel.report import figures as panel_figures
 from lightning_interventions.experiments.panel.thresholds import thresholds
-from lightning_interventions.experiments.protocol import protocol_digest
+from lightning_interventions.experiments.train.protocol import protocol_digest
 from lightning_interventions.files import json_digest
-from lightning_interventions.report import panel_figures
 
 CELL, NAME = ("bp", 32, 12), "method=bp depth=32 seed=12"
 
@@ -204,7 +204,9 @@ def test_a_sweep_over_image_folders_keeps_every_run_and_pairs_within_a_folder(tm
 
 
 def test_a_finished_panels_tables_no_longer_list_missing_cells(tmp_path, monkeypatch):
-    monkeypatch.setattr("lightning_interventions.report.panel_page._results", lambda result: [])  # slow figures
+    monkeypatch.setattr(
+        "lightning_interventions.experiments.panel.report.page._results", lambda result: []
+    )  # slow figures
     records = passing_records()
     last = records.pop(CELL)
     main(["report", str(write_panel(tmp_path, records))])

@@ -9,11 +9,12 @@ from fake_gpus import FakeHost
 from panel_support import FROZEN_SOURCE, SEEDS, SOURCE, record_of, write_record
 
 from lightning_interventions.cli import main
-from lightning_interventions.experiments import source
-from lightning_interventions.experiments.panel import opening, run
+from lightning_interventions.experiments.common import provenance as source
+from lightning_interventions.experiments.panel import run
+from lightning_interventions.experiments.panel import setup as opening
 from lightning_interventions.experiments.panel.grid import Position
-from lightning_interventions.experiments.settings import run_folder
-from lightning_interventions.experiments.sweeps import sweep
+from lightning_interventions.experiments.sweep import sweep
+from lightning_interventions.experiments.train.config import run_folder
 from lightning_interventions.files import lock_folder
 
 START = ["prerequisites=gates.yaml", "frozen=ten", "out=my panel"]

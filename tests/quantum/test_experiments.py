@@ -116,7 +116,7 @@ def test_samples_follow_the_law_and_the_seed():
 
 
 def test_an_experiment_too_long_to_list_can_be_sampled(monkeypatch):
-    monkeypatch.setattr(experiment, "MOST_HISTORIES", 1000)
+    monkeypatch.setattr(experiment, "MAX_HISTORIES", 1000)
     long = Experiment(0, [Interval(qubit(omega=1), np.pi / 3), Instrument.nodes(2)] * 1500)
     with pytest.raises(QuantumError, match="more than 1,000 histories: sample it"):
         long.probabilities()

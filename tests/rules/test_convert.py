@@ -10,9 +10,9 @@ from run_support import RULES
 from torch import nn
 
 from lightning_interventions.errors import InterventionError
+from lightning_interventions.layers.feedback import forward_parameters
 from lightning_interventions.models import ResNet
 from lightning_interventions.rules import FeedbackRule, PopulationRule, convert
-from lightning_interventions.state.twins import forward_parameters
 
 
 def gradients(model, inputs):

@@ -3,9 +3,9 @@
 import pytest
 import torch
 
+from lightning_interventions.activations import noise
+from lightning_interventions.activations.noise import SiteNoise
 from lightning_interventions.errors import InterventionError
-from lightning_interventions.state import noise
-from lightning_interventions.state.noise import SiteNoise
 
 LIKE = torch.zeros(4, 3)
 

@@ -16,7 +16,7 @@ from pytorch_lightning.tuner import Tuner
 from lightning_interventions import InterventionStrategy
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.files import lock_folder
-from lightning_interventions.strategy.checkpoint_io import AtomicCheckpointIO
+from lightning_interventions.strategy.resume.checkpoint_io import AtomicCheckpointIO
 
 
 def fit(epochs, folder=None, **options):

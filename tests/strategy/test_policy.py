@@ -10,10 +10,10 @@ from run_support import compose
 
 from lightning_interventions import DevicePolicy, InterventionStrategy
 from lightning_interventions.errors import InterventionError
-from lightning_interventions.experiments.assembly import build_hardware
+from lightning_interventions.experiments.train.assembly import build_hardware
 from lightning_interventions.strategy import claim_hardware
-from lightning_interventions.strategy.policy import PROTOCOL_POLICY
-from lightning_interventions.strategy.torch_build import pip_arguments, runs_on
+from lightning_interventions.strategy.devices.policy import PROTOCOL_POLICY
+from lightning_interventions.strategy.devices.torch_build import pip_arguments, runs_on
 
 
 @pytest.fixture

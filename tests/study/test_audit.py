@@ -13,8 +13,8 @@ from lightning_interventions.callbacks import Pruning, Regrowth
 from lightning_interventions.data.gaussians import draw_gaussians
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.evidence import accuracy, match
+from lightning_interventions.experiments.study.config import check_study
 from lightning_interventions.experiments.study.evaluation import prune
-from lightning_interventions.experiments.study.settings import check_study
 from lightning_interventions.models.learner import Learner
 from lightning_interventions.models.mlp import MLP
 from lightning_interventions.report import write_report

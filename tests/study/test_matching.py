@@ -6,8 +6,8 @@ from study_support import tiny_study
 
 from lightning_interventions.experiments.study import laboratory
 from lightning_interventions.experiments.study.conclusions import conclusions
+from lightning_interventions.experiments.study.report.summary import summary
 from lightning_interventions.experiments.study.search import next_value
-from lightning_interventions.report.study_summary import summary
 
 BY_RATE = ("search.regrowth=lr", "search.modulation=lr", "regrowth.fraction=0.02")
 

@@ -8,9 +8,9 @@ from lightning_interventions import masks, restore, run_study
 from lightning_interventions.cli import study as command
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.experiments.study.branches import listed
-from lightning_interventions.experiments.study.settings import check_study, study_folder
+from lightning_interventions.experiments.study.config import check_study, study_folder
 from lightning_interventions.report import write_report
-from lightning_interventions.state.digest import digest
+from lightning_interventions.reproducibility.digest import digest
 
 SHORT = {"epochs": 3, "sparsity": 0.7, "hardware": "cpu", "progress_bar": False}
 SHORT |= {"regrowth": {"epochs": 1}, "noise": {"epochs": 2}, "modulation": {"epochs": 1}}

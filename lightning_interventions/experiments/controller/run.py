@@ -10,24 +10,25 @@ import torch
 from pytorch_lightning import Trainer
 from pytorch_lightning.plugins.environments import LightningEnvironment
 
-from ...execution.arithmetic import arithmetic
-from ...files import json_digest, lock_folder, read_json, write_json
-from ...machine_repair.cases import Case, Recipe, make_cases
-from ...machine_repair.learned.controller import Controller
-from ...machine_repair.learned.gates import Gate, check_gates, require_passed
-from ...machine_repair.learned.module import ControllerModule
-from ...machine_repair.learned.scoring import score
-from ...notices import say
-from ...report.controller_page import FORMAT_VERSION, RESULTS
-from ...state.streams import stream_seed
-from ...strategy.hardware import Hardware
-from ...strategy.strategies import InterventionStrategy
-from ..assembly import build_hardware
-from ..checks import Config
-from ..own_folder import is_finished, require_own, start_afresh
-from ..source import source_revision, versions
+from lightning_interventions.console import logger
+from lightning_interventions.experiments.common.checks import Config
+from lightning_interventions.experiments.common.own_folder import is_finished, require_own, start_afresh
+from lightning_interventions.experiments.common.provenance import source_revision, versions
+from lightning_interventions.experiments.train.assembly import build_hardware
+from lightning_interventions.files import json_digest, lock_folder, read_json, write_json
+from lightning_interventions.machine_repair.cases import Case, Recipe, make_cases
+from lightning_interventions.machine_repair.learned.controller import Controller
+from lightning_interventions.machine_repair.learned.gates import Gate, check_gates, require_passed
+from lightning_interventions.machine_repair.learned.module import ControllerModule
+from lightning_interventions.machine_repair.learned.scoring import score
+from lightning_interventions.reproducibility.precision import strict_fp32
+from lightning_interventions.reproducibility.streams import stream_seed
+from lightning_interventions.strategy.devices.hardware import Hardware
+from lightning_interventions.strategy.strategies import InterventionStrategy
+
+from .config import TEST_SETS, check_controller, controller_folder, departures, identity, seeds
 from .contenders import unlearned_scores
-from .settings import TEST_SETS, check_controller, controller_folder, departures, identity, seeds
+from .page import FORMAT_VERSION, RESULTS
 
 FITS = "fits"
 
@@ -40,8 +41,8 @@ def compare_controllers(config: Config) -> Path:
     if not config["fresh"] and is_finished(folder, RESULTS, FORMAT_VERSION, keys):
         return folder
     hardware, source = build_hardware(config), source_revision(())
-    say(f"Device    {hardware}\nFolder    {folder}")
-    with lock_folder(folder), arithmetic(config["threads"]):
+    logger.info(f"Device    {hardware}\nFolder    {folder}")
+    with lock_folder(folder), strict_fp32(config["threads"]):
         if config["fresh"] and any((folder / name).exists() for name in (FITS, RESULTS)):
             start_afresh(folder, [FITS, RESULTS])
         faults = make_cases(
@@ -50,7 +51,7 @@ def compare_controllers(config: Config) -> Path:
         audited = make_cases(Recipe(faults=1), stream_seed(0, "evaluation", "audit"), keys["gates.audited"])
         controller = _new_controller(config, "full", 0)
         require_passed(gates := check_gates(controller, faults, audited))
-        say(f"All {len(gates)} mechanics gates pass.")
+        logger.info(f"All {len(gates)} mechanics gates pass.")
         # A fit is filed under all that it depends on, so a rerun finds its own fits and no others.
         code = json_digest([keys | {"seed": None, "arms": None}, source["sha256"], hardware.device.type])[:8]
         rounds = [_Round(config, seed, gates, hardware, folder / FITS / code) for seed in seeds(config)]
@@ -126,7 +127,9 @@ class _Round:
             result = {"contender": arm, "scores": scores, "fit_cpu_seconds": seconds}
             write_json(record, {"format_version": FORMAT_VERSION, "result": result})
         result = read_json(record, FORMAT_VERSION)["result"]
-        say(f"Seed {self.seed}, {arm}: {result['scores']['unseen']['exact']:.1%} of unseen machines repaired exactly")
+        logger.info(
+            f"Seed {self.seed}, {arm}: {result['scores']['unseen']['exact']:.1%} of unseen machines repaired exactly"
+        )
         return result
 
     def _trainer(self, folder: Path) -> Trainer:

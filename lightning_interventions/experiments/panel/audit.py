@@ -5,16 +5,17 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from ..checks import changes, flatten
-from ..run_files import SEAL
-from .charter import Charter
+from lightning_interventions.experiments.common.checks import changes, flatten
+from lightning_interventions.experiments.train.run_files import SEAL
+
 from .grid import FROZEN_GRID, PROTOCOL_GRID, Position
+from .manifest import PanelManifest
 from .records import Entry, Fault, revision_name
 
 AUDITED = ("test_accuracy", "test_loss", "diagnostics", "counters")
 
 
-def audit(charter: Charter, entries: list[Entry]) -> tuple[dict[Position, Entry], list[Fault]]:
+def audit(charter: PanelManifest, entries: list[Entry]) -> tuple[dict[Position, Entry], list[Fault]]:
     """The record of each cell that has one, and every fault but a cell's being still to run."""
     faults = [*_charter_faults(charter)]
     positions, frozen = set(charter.grid.positions()), set(_frozen_positions(charter))
@@ -54,12 +55,12 @@ def mixed_revisions(entries: list[Entry], declared: list[str]) -> list[Fault]:
     return [Fault("mixed revisions", f"The records must share a revision: {'; '.join(groups)}.")] * (len(users) > 1)
 
 
-def _frozen_positions(charter: Charter) -> list[Position]:
+def _frozen_positions(charter: PanelManifest) -> list[Position]:
     return FROZEN_GRID.positions() if charter.kind == "protocol" else []
 
 
-def _charter_faults(charter: Charter) -> Iterator[Fault]:
-    shipped = Charter(charter.kind, charter.grid, {}, None)
+def _charter_faults(charter: PanelManifest) -> Iterator[Fault]:
+    shipped = PanelManifest(charter.kind, charter.grid, {}, None)
     if charter.thresholds_sha256 != shipped.thresholds_sha256:
         yield Fault("thresholds", "The gate's thresholds are not those that the panel started with.")
     if charter.is_exploratory:
@@ -71,7 +72,7 @@ def _charter_faults(charter: Charter) -> Iterator[Fault]:
         yield Fault("prerequisites", "The panel holds no declaration of the two earlier gates.")
 
 
-def _data_faults(charter: Charter, cells: dict[Position, Entry]) -> Iterator[Fault]:
+def _data_faults(charter: PanelManifest, cells: dict[Position, Entry]) -> Iterator[Fault]:
     """A sweep may vary its data, but runs that name the same data must have seen the same images."""
     seen = defaultdict(set)
     for entry in cells.values():
@@ -82,7 +83,7 @@ def _data_faults(charter: Charter, cells: dict[Position, Entry]) -> Iterator[Fau
             yield Fault("mixed data", f"The records saw different images: {', '.join(sorted(fingerprints))}.")
 
 
-def _seal_faults(charter: Charter, cells: dict[Position, Entry]) -> Iterator[Fault]:
+def _seal_faults(charter: PanelManifest, cells: dict[Position, Entry]) -> Iterator[Fault]:
     found = {str(position): entry.record[SEAL] for position, entry in cells.items()}
     for cell, seal in charter.seals.items():
         if cell not in found:

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..checks import Config
+from lightning_interventions.experiments.common.checks import Config
+
 from .grid import Position
 
 TIMED_STEPS = 3
@@ -24,9 +25,9 @@ def estimate_seconds(configs: Sequence[Config], threads: int | None) -> tuple[fl
 def _measure(configs: Sequence[Config], threads: int | None) -> tuple[float, str]:
     import torch
 
-    from ...execution.path import choose_path
-    from ..assembly import build, build_classifier, build_data, build_hardware
-    from ..warm_up import time_step
+    from lightning_interventions.execution.path import choose_path
+    from lightning_interventions.experiments.train.assembly import build, build_classifier, build_data, build_hardware
+    from lightning_interventions.experiments.train.compile_and_capture import time_step
 
     first = configs[0]
     hardware, datamodule = build_hardware(first), build_data(first)
@@ -38,6 +39,8 @@ def _measure(configs: Sequence[Config], threads: int | None) -> tuple[float, str
         if (method := Position.of(config).method) not in a_layer:  # a step's time grows as the depth does
             classifier = build_classifier(config, build("method.rule", config["method"]["rule"]), datamodule)
             classifier.to(hardware.device).use(path, config["batch_size"])
-            batch = classifier.arrange(next(iter(datamodule.probe_batches(config["batch_size"], hardware.device))))
+            batch = classifier.to_memory_format(
+                next(iter(datamodule.probe_batches(config["batch_size"], hardware.device)))
+            )
             a_layer[method] = min(time_step(classifier, batch) for _ in range(TIMED_STEPS)) / config["depth"]
     return steps * sum(a_layer[Position.of(config).method] * config["depth"] for config in configs), str(hardware)

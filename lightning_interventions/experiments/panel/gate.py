@@ -5,16 +5,17 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from ...errors import EXIT_FAILED, InterventionError
-from ...files import as_stored, write_json
-from ...report.gate_text import FORMAT_VERSION, GATE
-from ..own_folder import MARKS
-from ..run_files import MANIFEST, RECORD
+from lightning_interventions.errors import EXIT_FAILED, InterventionError
+from lightning_interventions.experiments.common.own_folder import MARKS
+from lightning_interventions.experiments.panel.report.gate_text import FORMAT_VERSION, GATE
+from lightning_interventions.experiments.train.run_files import MANIFEST, RECORD
+from lightning_interventions.files import as_stored, write_json
+
 from .audit import audit, mixed_revisions
-from .charter import CHARTER, Charter, read_charter
 from .clauses import judge_clauses
 from .grid import PROTOCOL_GRID, Grid
 from .groups import summarise
+from .manifest import CHARTER, PanelManifest, read_charter
 from .measures import Results
 from .records import Entry, Fault, read_records
 from .thresholds import thresholds
@@ -67,7 +68,7 @@ def write_gate(folder: Path) -> dict[str, Any]:
     return result
 
 
-def _verdict(charter: Charter, faults: list[Fault], missing: list[str], clauses: list[dict[str, Any]]) -> str:
+def _verdict(charter: PanelManifest, faults: list[Fault], missing: list[str], clauses: list[dict[str, Any]]) -> str:
     if any(fault.kind != "missing" for fault in faults):
         return "fail"
     if missing or charter.kind == "frozen stage":
@@ -78,13 +79,13 @@ def _verdict(charter: Charter, faults: list[Fault], missing: list[str], clauses:
     return "criteria met" if charter.is_exploratory else "pass"
 
 
-def _implied_charter(folder: Path, entries: list[Entry], faults: list[Fault]) -> Charter:
+def _implied_charter(folder: Path, entries: list[Entry], faults: list[Fault]) -> PanelManifest:
     if faults and not entries:
         raise InterventionError(f"{folder} holds no sound record: {faults[0].detail}")
     if not entries:
         raise InterventionError(f"{folder} holds no {RECORD}{_advice(folder)}.")
     settings = {entry.position.method: entry.settings for entry in entries}
-    return Charter("exploratory", Grid.around(entry.position for entry in entries), settings, None)
+    return PanelManifest("exploratory", Grid.around(entry.position for entry in entries), settings, None)
 
 
 def _advice(folder: Path) -> str:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any, NamedTuple
 
-from ..checks import Config
-from ..protocol import SETTINGS
+from lightning_interventions.experiments.common.checks import Config
+from lightning_interventions.experiments.train.protocol import SETTINGS
 
 
 class Position(NamedTuple):

@@ -6,7 +6,8 @@ from dataclasses import asdict
 from statistics import fmean
 from typing import Any
 
-from ...evidence.paired import paired_bounds
+from lightning_interventions.evidence.paired import paired_bounds
+
 from .grid import Grid, Position
 from .measures import ACCURACY, ALIGNMENT, MACS, Record, read
 from .records import Entry

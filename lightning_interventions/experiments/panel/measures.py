@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from ...evidence.paired import PairedBounds, paired_bounds
-from ..protocol import GIB
+from lightning_interventions.evidence.paired import PairedBounds, paired_bounds
+from lightning_interventions.experiments.train.protocol import GIB
+
 from .grid import Grid, Position
 from .records import Entry
 from .thresholds import INVARIANTS, thresholds

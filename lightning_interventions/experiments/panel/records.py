@@ -5,14 +5,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...errors import InterventionError, NewerFormatError
-from ...files import read_json
-from ..checks import Config
-from ..protocol import hardware_violations, setting_violations, source_violations, starts
-from ..run_files import FORMAT_VERSION, RECORD, SEAL, seal_of
-from ..settings import identity
-from .charter import CHARTER
+from lightning_interventions.errors import InterventionError, NewerFormatError
+from lightning_interventions.experiments.common.checks import Config
+from lightning_interventions.experiments.train.config import identity
+from lightning_interventions.experiments.train.protocol import (
+    hardware_violations,
+    setting_violations,
+    source_violations,
+    starts,
+)
+from lightning_interventions.experiments.train.run_files import FORMAT_VERSION, RECORD, SEAL, seal_of
+from lightning_interventions.files import read_json
+
 from .grid import Position
+from .manifest import CHARTER
 
 
 class Fault(NamedTuple):

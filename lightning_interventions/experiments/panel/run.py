@@ -4,22 +4,23 @@ import shlex
 from dataclasses import dataclass, fields
 from pathlib import Path
 
-from ...errors import EXIT_FAILED, InterventionError
-from ...files import lock_folder
-from ...notices import duration, say
-from ...report.gate_text import gate_text
-from .. import checks
-from ..checks import PATH, SWITCH, Config
-from ..settings import check_settings
-from ..source import source_revision
-from ..sweeps.cell import Outcome
-from ..sweeps.launchers import launcher_name, prepare_launcher
-from ..sweeps.sweep import Job, Sweep
-from ..train_job import train_job
-from .charter import CHARTER, Charter
+from lightning_interventions.console import duration, logger
+from lightning_interventions.errors import EXIT_FAILED, InterventionError
+from lightning_interventions.experiments.common import checks
+from lightning_interventions.experiments.common.checks import PATH, SWITCH, Config
+from lightning_interventions.experiments.common.provenance import source_revision
+from lightning_interventions.experiments.panel.report.gate_text import gate_text
+from lightning_interventions.experiments.sweep.job import Outcome
+from lightning_interventions.experiments.sweep.launchers import launcher_name, prepare_launcher
+from lightning_interventions.experiments.sweep.sweep import Job, Sweep
+from lightning_interventions.experiments.train.config import check_settings
+from lightning_interventions.experiments.train.job import train_job
+from lightning_interventions.files import lock_folder
+
 from .estimate import estimate_seconds
 from .grid import Position
-from .opening import Options, Panel, open_panel, require_revision
+from .manifest import CHARTER, PanelManifest
+from .setup import Options, Panel, open_panel, require_revision
 
 CHECKS = {
     "exploratory": SWITCH,
@@ -55,7 +56,7 @@ def _refuse_lone_job(config: Config) -> Outcome:
 @dataclass(frozen=True)
 class _CellJob:
     folder: Path
-    charter: Charter
+    charter: PanelManifest
 
     def __call__(self, config: Config) -> Outcome:
         if not self.charter.is_exploratory:  # hours may have passed, and a record of other code would be final
@@ -76,10 +77,10 @@ class PanelSweep(Sweep):
         to_run = positions - ended.keys()
         jobs = {job: config for job, config in configs.items() if Position.of(config) in to_run}
         logs = panel.folder / "sweeps" / Path(self.config.hydra.sweep.dir).name
-        say(f"Panel     {panel.charter.kind}: {panel.charter.grid}\nFolder    {panel.folder}")
-        say(f"Cells     {len(positions)}: {len(ended)} with a record, {len(jobs)} to run")
+        logger.info(f"Panel     {panel.charter.kind}: {panel.charter.grid}\nFolder    {panel.folder}")
+        logger.info(f"Cells     {len(positions)}: {len(ended)} with a record, {len(jobs)} to run")
         if jobs:
-            say(f"Estimate  {self._estimate([_split(config)[1] for config in jobs.values()], logs)}")
+            logger.info(f"Estimate  {self._estimate([_split(config)[1] for config in jobs.values()], logs)}")
         if options.dry_run:
             return
         lock = lock_folder(panel.folder)
@@ -103,7 +104,8 @@ class PanelSweep(Sweep):
         return f"about {duration(seconds / at_once)}, {at_once} at a time, from steps timed on {device}"
 
     def _judge(self, panel: Panel) -> None:
-        from ...report.folder import write_report
+        from lightning_interventions.report.folder import write_report
+
         from .gate import EXIT_STATUSES, write_gate
 
         result = write_gate(panel.folder)

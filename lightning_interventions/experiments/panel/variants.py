@@ -3,7 +3,8 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from ..checks import Config
+from lightning_interventions.experiments.common.checks import Config
+
 from .records import Entry
 
 

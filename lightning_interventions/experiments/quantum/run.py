@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from lightning_interventions import __version__
+from lightning_interventions.errors import InterventionError
+from lightning_interventions.experiments.common import checks
+from lightning_interventions.experiments.common.checks import Config
+from lightning_interventions.experiments.common.own_folder import is_finished, require_own, result_folder, start_afresh
+from lightning_interventions.experiments.quantum.report.text import FORMAT_VERSION, RESULTS
+from lightning_interventions.files import lock_folder, write_json
 from quantum_ext import Calibration, QuantumError, conversion_contrast, phase_success
 from quantum_ext.tasks import Classification
 
-from ... import __version__
-from ...errors import InterventionError
-from ...files import lock_folder, write_json
-from ...report.quantum_text import FORMAT_VERSION, RESULTS
-from .. import checks
-from ..checks import Config
-from ..own_folder import is_finished, require_own, result_folder, start_afresh
-from .settings import with_defaults
+from .config import with_defaults
 from .study import Study, edge_counts
 from .subject import Subject, build_subject
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from lightning_interventions.errors import InterventionError
+from lightning_interventions.experiments.common.checks import Config
+from lightning_interventions.experiments.quantum.report.text import BUDGETS
 from quantum_ext import Budget, Change, Network, adapt, challenge, modulate, noisy_success, prune, regrow
 
-from ...errors import InterventionError
-from ...report.quantum_text import BUDGETS
-from ..checks import Config
 from .subject import Subject
 
 Trial = tuple[str, Change, list[str]]

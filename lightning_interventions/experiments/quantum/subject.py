@@ -6,10 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
+from lightning_interventions.errors import InterventionError
+from lightning_interventions.experiments.common.checks import Config
 from quantum_ext import ConversionTask, NamedNetwork, Network, PhaseTask, Task, TransportTask, read_network, with_sink
-
-from ...errors import InterventionError
-from ..checks import Config
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from itertools import product
 
-from ...report.study_results import BASELINE, FAMILIES
-from ..checks import Config, as_list, folder_name, keys_apart_from
-from ..hydra_values import shipped_defaults
+from lightning_interventions.experiments.common.checks import Config, as_list, folder_name, keys_apart_from
+from lightning_interventions.experiments.common.hydra_values import shipped_defaults
+from lightning_interventions.experiments.study.report.results import BASELINE, FAMILIES
 
 
 @dataclass(frozen=True)

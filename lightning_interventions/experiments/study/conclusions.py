@@ -5,12 +5,13 @@ from dataclasses import asdict, replace
 from itertools import combinations
 from statistics import fmean
 
-from ...evidence.matching import match, shared_targets
-from ...evidence.paired import PairedBounds, paired_bounds
-from ...evidence.radii import accuracy_radius
-from ...evidence.ranking import Calibration, rank
-from ...report.study_results import OUTCOMES, Record, value
-from ..checks import Config, as_list
+from lightning_interventions.evidence.matching import match, shared_targets
+from lightning_interventions.evidence.paired import PairedBounds, paired_bounds
+from lightning_interventions.evidence.radii import accuracy_radius
+from lightning_interventions.evidence.ranking import Calibration, rank
+from lightning_interventions.experiments.common.checks import Config, as_list
+from lightning_interventions.experiments.study.report.results import OUTCOMES, Record, value
+
 from .branches import BASELINE, families, targets
 
 

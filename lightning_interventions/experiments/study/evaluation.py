@@ -5,15 +5,16 @@ from typing import Any
 
 from torch import nn
 
-from ...errors import InterventionError
-from ...evidence.certificates import Bound, certify
-from ...evidence.measuring import accuracy
-from ...sparsity.updates import Keep, by_fraction, survivors
-from ...state.modulation import modulations, remove_modulation
-from ...state.names import as_patterns
-from ...state.summary import sparsity
-from ...state.targets import ranking, targets
-from ..checks import Config
+from lightning_interventions.activations.modulation import modulations, remove_modulation
+from lightning_interventions.errors import InterventionError
+from lightning_interventions.evidence.certificates import Bound, certify
+from lightning_interventions.evidence.measuring import accuracy
+from lightning_interventions.experiments.common.checks import Config
+from lightning_interventions.layers.names import as_patterns
+from lightning_interventions.sparsity.summary import sparsity
+from lightning_interventions.sparsity.targets import ranking, targets
+from lightning_interventions.sparsity.updates import Keep, by_fraction, survivors
+
 from .isolation import seeded
 from .subjects import Subject
 

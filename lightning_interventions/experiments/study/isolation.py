@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...state.streams import StreamName, stream_seed
-from ...state.untouched import random_state, set_random_state
-from ...strategy.signals import Interrupted
+from lightning_interventions.reproducibility.preserve import random_state, set_random_state
+from lightning_interventions.reproducibility.streams import StreamName, stream_seed
+from lightning_interventions.strategy.resume.signals import Interrupted
 
 
 @contextmanager

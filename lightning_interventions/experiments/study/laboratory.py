@@ -7,26 +7,27 @@ from typing import Any
 
 import torch
 
-from ...errors import InterventionError
-from ...evidence.budgets import budget
-from ...evidence.measuring import accuracy, labelled
-from ...execution.arithmetic import arithmetic
-from ...sparsity.updates import to_sparsity
-from ...state.digest import digest
-from ...state.modulation import modulate, modulations
-from ...state.names import as_patterns
-from ...state.restore import restore, save_model
-from ...state.sites import find_sites
-from ...state.targets import targets
-from ...strategy.checkpoint_io import AtomicCheckpointIO
-from ...strategy.determinism import deterministic_kernels
-from ...strategy.hardware import Hardware
-from ..checks import Config, as_list
-from ..source import source_revision
+from lightning_interventions.activations.hook_points import find_hook_points
+from lightning_interventions.activations.modulation import modulate, modulations
+from lightning_interventions.checkpoints.restore import restore, save_model
+from lightning_interventions.errors import InterventionError
+from lightning_interventions.evidence.budgets import budget
+from lightning_interventions.evidence.measuring import accuracy, labelled
+from lightning_interventions.experiments.common.checks import Config, as_list
+from lightning_interventions.experiments.common.provenance import source_revision
+from lightning_interventions.layers.names import as_patterns
+from lightning_interventions.reproducibility.determinism import deterministic_kernels
+from lightning_interventions.reproducibility.digest import digest
+from lightning_interventions.reproducibility.precision import strict_fp32
+from lightning_interventions.sparsity.targets import targets
+from lightning_interventions.sparsity.updates import to_sparsity
+from lightning_interventions.strategy.devices.hardware import Hardware
+from lightning_interventions.strategy.resume.checkpoint_io import AtomicCheckpointIO
+
 from .branches import BASELINE, Branch, baseline
+from .config import check_scoring_batches
 from .evaluation import evaluate, prune
 from .isolation import seeded
-from .settings import check_scoring_batches
 from .store import Store
 from .subjects import Subject
 from .training import Effort, refresh_statistics, train
@@ -43,7 +44,7 @@ class Laboratory:
 
     def run(self, branch: Branch) -> tuple[dict[str, Any], bytes | None]:
         """The candidate's record, and its checkpoint if that is not stored yet."""
-        with arithmetic(self.threads), deterministic_kernels(), warnings.catch_warnings():
+        with strict_fp32(self.threads), deterministic_kernels(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*does not have many workers|.*validation_step.*val_dataloader")
             is_stored = self.store.checkpoint(branch).exists()
             checkpoint = self._stored(branch) if is_stored else self._trained(branch)
@@ -61,7 +62,7 @@ class Laboratory:
         if modulations(model):
             raise InterventionError("The model is already modulated: fold or remove that before a study.")
         targets(model, *(as_patterns(key, config[key]) for key in ("include", "exclude")))
-        find_sites(model, as_patterns("sites", config["sites"]))
+        find_hook_points(model, as_patterns("sites", config["sites"]))
         for activation in as_list(config["modulation"]["activation"]) if config["modulation"] else ():
             modulate(self._model(0), activation=activation, sites=config["sites"])
         sizes: dict[str, list[int]] = {"train": [], "held_out": []}

@@ -12,13 +12,14 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, RandomSampler, SequentialSampler, Subset
 from typing_extensions import override
 
-from ...errors import InterventionError
-from ...state.streams import stream_seed
-from ..checks import Config
+from lightning_interventions.errors import InterventionError
+from lightning_interventions.experiments.common.checks import Config
+from lightning_interventions.reproducibility.streams import stream_seed
+
 from .branches import defaults
+from .config import check_study
 from .recipe import recipe
 from .run import study
-from .settings import check_study
 from .subjects import Subject
 
 _COMMAND_LINE_KEYS = ("model", "widths", "depth", "data", "batch_size", "execution", "runs")

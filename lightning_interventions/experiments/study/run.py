@@ -8,19 +8,20 @@ from typing import Any
 
 import torch
 
-from ...files import as_stored, json_digest, lock_folder, write_json
-from ...notices import say
-from ...report.folder import write_report
-from ..assembly import build_data, build_hardware
-from ..checks import Config, as_list
-from ..source import versions
+from lightning_interventions.console import logger
+from lightning_interventions.experiments.common.checks import Config, as_list
+from lightning_interventions.experiments.common.provenance import versions
+from lightning_interventions.experiments.train.assembly import build_data, build_hardware
+from lightning_interventions.files import as_stored, json_digest, lock_folder, write_json
+from lightning_interventions.report.folder import write_report
+
 from . import branches
 from .branches import Branch
 from .conclusions import conclusions
+from .config import check_study, study_folder
 from .laboratory import Laboratory
 from .schedule import Schedule
 from .search import next_value
-from .settings import check_study, study_folder
 from .store import FORMAT_VERSION, RESULTS, Store
 from .subjects import Gaussians, Images, Subject
 
@@ -35,7 +36,7 @@ def configured_study(config: Config) -> tuple[dict[str, Any], Path]:
 def study(config: Config, subject: Subject) -> tuple[dict[str, Any], Path]:
     """Start or resume it, and return its results and its folder."""
     store, hardware, cores = Store(study_folder(config), config), build_hardware(config), torch.get_num_threads()
-    say(f"Device    {hardware}\nFolder    {store.path}")
+    logger.info(f"Device    {hardware}\nFolder    {store.path}")
     laboratory = Laboratory(subject, config, hardware, store)
     survey = laboratory.survey()
     with ExitStack() as held:

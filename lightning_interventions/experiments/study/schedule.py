@@ -9,9 +9,10 @@ from typing import Any
 
 from joblib import Parallel, delayed
 
-from ...errors import InterventionError
-from ...notices import duration, quieten_lightning, say
-from ..orphans import end_with
+from lightning_interventions.console import duration, logger, quiet_lightning
+from lightning_interventions.errors import InterventionError
+from lightning_interventions.experiments.common.orphans import end_with
+
 from .branches import BASELINE, Branch
 from .laboratory import Laboratory
 
@@ -52,7 +53,7 @@ class Schedule:
 
     def _say(self, message: str) -> None:
         if self.laboratory.config["progress_bar"]:
-            say(message)
+            logger.info(message)
 
 
 def _pool(workers: int) -> Parallel:
@@ -74,6 +75,6 @@ def _run(laboratory: Laboratory, branch: Branch) -> tuple[Branch, dict[str, Any]
 
 def _start_worker(parent: int) -> None:
     """The main process answers Ctrl-C, and a worker does not outlive it."""
-    quieten_lightning()
+    quiet_lightning()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     end_with(parent)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 
-from ...evidence.matching import is_within
+from lightning_interventions.evidence.matching import is_within
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ...errors import InterventionError
-from ...files import as_stored, json_digest, read_json, replacing, write_json
-from ...report.study_results import FORMAT_VERSION, RESULTS
-from ..checks import Config, changes, keys_apart_from
-from ..own_folder import require_own, start_afresh
+from lightning_interventions.errors import InterventionError
+from lightning_interventions.experiments.common.checks import Config, changes, keys_apart_from
+from lightning_interventions.experiments.common.own_folder import require_own, start_afresh
+from lightning_interventions.experiments.study.report.results import FORMAT_VERSION, RESULTS
+from lightning_interventions.files import as_stored, atomic_write, json_digest, read_json, write_json
+
 from .branches import Branch
-from .settings import baseline_keys
+from .config import baseline_keys
 
 MANIFEST = "baseline.json"
 
@@ -61,7 +62,7 @@ class Store:
     def write(self, branch: Branch, record: dict[str, Any], checkpoint: bytes | None) -> dict[str, Any]:
         """Returns the record as `read` will."""
         if checkpoint is not None:
-            with replacing(self.checkpoint(branch)) as file:
+            with atomic_write(self.checkpoint(branch)) as file:
                 file.write(checkpoint)
         write_json(self._record(branch), {"format_version": FORMAT_VERSION, "candidate": record})
         return as_stored(record)

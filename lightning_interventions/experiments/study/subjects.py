@@ -10,15 +10,16 @@ from torch import Tensor
 from torch.nn import functional
 from typing_extensions import override
 
-from ...data.datamodule import ImageDataModule
-from ...data.gaussians import CENTRES, ShuffledPoints, draw_gaussians
-from ...models.learner import Learner
-from ...models.mlp import MLP, WIDTHS
-from ...models.resnet import ResNet
-from ...state.streams import stream_seed
-from ..checks import Config
-from .packed.learner import PackedLearner
-from .settings import model_name
+from lightning_interventions.data.datamodule import ImageDataModule
+from lightning_interventions.data.gaussians import CENTRES, ShuffledPoints, draw_gaussians
+from lightning_interventions.experiments.common.checks import Config
+from lightning_interventions.experiments.study.packed.learner import PackedLearner
+from lightning_interventions.models.learner import Learner
+from lightning_interventions.models.mlp import MLP, WIDTHS
+from lightning_interventions.models.resnet import ResNet
+from lightning_interventions.reproducibility.streams import stream_seed
+
+from .config import model_name
 
 HELD_OUT_BATCH = 250
 

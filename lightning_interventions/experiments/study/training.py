@@ -9,17 +9,18 @@ from pytorch_lightning import Callback, Trainer
 from torch.nn.modules.batchnorm import _BatchNorm
 from typing_extensions import override
 
-from ...callbacks import Modulation, NoiseSchedule, Pruning, Regrowth
-from ...errors import InterventionError
-from ...evidence.budgets import Cost
-from ...evidence.measuring import labelled
-from ...strategy.extension import lightning_part
-from ...strategy.hardware import Hardware
-from ...strategy.strategies import InterventionStrategy
-from ..checks import Config
+from lightning_interventions.callbacks import Modulation, NoiseSchedule, Pruning, Regrowth
+from lightning_interventions.errors import InterventionError
+from lightning_interventions.evidence.budgets import Cost
+from lightning_interventions.evidence.measuring import labelled
+from lightning_interventions.experiments.common.checks import Config
+from lightning_interventions.experiments.study.packed.learner import PackedLearner
+from lightning_interventions.strategy.devices.hardware import Hardware
+from lightning_interventions.strategy.extension import lightning_part
+from lightning_interventions.strategy.strategies import InterventionStrategy
+
 from .branches import BASELINE, Branch
 from .isolation import seeded, stopping_at_once
-from .packed.learner import PackedLearner
 from .subjects import Subject
 
 

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ...errors import InterventionError
-from ...state.streams import stream
-from ..choices import ARMS
+from lightning_interventions.errors import InterventionError
+from lightning_interventions.machine_repair.choices import ARMS
+from lightning_interventions.reproducibility.streams import stream
+
 from .constraints import Constraints, Probes
 from .draft import Draft
 from .lattice import CHANNELS, FLOOR, probe_edits

@@ -11,12 +11,12 @@ from .lattice import AGREEMENT, DECLARATION, FLOOR, probe_edits
 from .walks import Walks
 
 DECLARATION_WORTH = 0.5  # in traces: enough to settle a tie, and less than any trace
-LEAST_GAIN = 1e-4
-MOST_EDITS = 32
+MIN_GAIN = 1e-4
+MAX_EDITS = 32
 
 
 @torch.no_grad()
-def lattice_search(draft: Draft, constraints: Constraints, edits: int = MOST_EDITS) -> Tensor:
+def lattice_search(draft: Draft, constraints: Constraints, edits: int = MAX_EDITS) -> Tensor:
     """Make the one edit that brings the most traces into agreement, until none gains, and return the rows."""
     probes = Probes.of(constraints, draft)
 
@@ -27,7 +27,7 @@ def lattice_search(draft: Draft, constraints: Constraints, edits: int = MOST_EDI
     return _descend(draft, gains, edits)
 
 
-def gradient_repair(draft: Draft, constraints: Constraints, edits: int = MOST_EDITS, log: bool = False) -> Tensor:
+def gradient_repair(draft: Draft, constraints: Constraints, edits: int = MAX_EDITS, log: bool = False) -> Tensor:
     """As `lattice_search`, with each gain estimated to first order; with `log`, that of the log-likelihood."""
     probes = Probes.of(constraints, draft)
 
@@ -46,9 +46,9 @@ def _descend(draft: Draft, gains: Callable[[Draft], Tensor], edits: int) -> Tens
     rows = draft.rows.detach()
     for _ in range(edits):
         best, cell = gains(draft.with_rows(rows)).masked_fill(~draft.support, -torch.inf).flatten(1).max(1)
-        if not (best > LEAST_GAIN).any():
+        if not (best > MIN_GAIN).any():
             break
         chosen = torch.nn.functional.one_hot(cell, rows[0].numel()).view_as(rows).to(rows)
-        is_edited = chosen.any(-1, keepdim=True) & (best > LEAST_GAIN)[:, None, None, None]
+        is_edited = chosen.any(-1, keepdim=True) & (best > MIN_GAIN)[:, None, None, None]
         rows = torch.where(is_edited, chosen, rows)
     return rows

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from ...errors import InterventionError
-from ..choices import LONGEST_PROBE
-from ..traces import Traces
+from lightning_interventions.errors import InterventionError
+from lightning_interventions.machine_repair.choices import LONGEST_PROBE
+from lightning_interventions.machine_repair.traces import Traces
+
 from .draft import Draft
 
 LENGTH_GROUPS = 6

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
-from ...errors import InterventionError
-from ..choices import MOST_CYCLES
+from lightning_interventions.errors import InterventionError
+from lightning_interventions.machine_repair.choices import MAX_CYCLES
+
 from .arms import CANDIDATE_FEATURES, MEMORY_FEATURES, ROW_FEATURES, Features, Viewer
 from .constraints import Constraints
 from .draft import Draft
@@ -36,8 +37,8 @@ class Controller(nn.Module):
 
     def __init__(self, width: int = 16, memory: int = 16, cycles: int = 6, arm: str = "full") -> None:
         super().__init__()
-        if not 1 <= cycles <= MOST_CYCLES:
-            raise InterventionError(f"cycles must be from 1 to {MOST_CYCLES}, not {cycles}.")
+        if not 1 <= cycles <= MAX_CYCLES:
+            raise InterventionError(f"cycles must be from 1 to {MAX_CYCLES}, not {cycles}.")
         self.cycles, self.arm = cycles, arm
         self.counterfactual_stem = nn.Linear(CANDIDATE_FEATURES, width)
         self.row_context_stem = nn.Linear(ROW_FEATURES, width)

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...errors import InterventionError
-from ..machine import Machine
+from lightning_interventions.errors import InterventionError
+from lightning_interventions.machine_repair.machine import Machine
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
-from ...errors import InterventionError
-from ...state.streams import stream
-from ..cases import Case
-from ..choices import ARMS
+from lightning_interventions.errors import InterventionError
+from lightning_interventions.machine_repair.cases import Case
+from lightning_interventions.machine_repair.choices import ARMS
+from lightning_interventions.reproducibility.streams import stream
+
 from .arms import features
 from .baselines import lattice_search
 from .constraints import Constraints

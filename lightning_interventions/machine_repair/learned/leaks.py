@@ -10,10 +10,11 @@ from scipy.stats import binom
 from sklearn.ensemble import ExtraTreesClassifier
 from torch import Tensor
 
-from ...errors import InterventionError
-from ...state.streams import stream
-from ..cases import Case, Recipe, make_cases
-from ..machine import Machine
+from lightning_interventions.errors import InterventionError
+from lightning_interventions.machine_repair.cases import Case, Recipe, make_cases
+from lightning_interventions.machine_repair.machine import Machine
+from lightning_interventions.reproducibility.streams import stream
+
 from .constraints import Constraints
 from .draft import Draft
 from .lattice import AGREEMENT, consequences

@@ -10,13 +10,14 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 from typing_extensions import override
 
-from ...state.streams import stream
-from ..cases import Case
+from lightning_interventions.machine_repair.cases import Case
+from lightning_interventions.reproducibility.streams import stream
+
 from .controller import Controller
 from .gates import Gate, require_passed
 from .scoring import evidence
 
-LEAST_PROBABILITY = 1e-6
+MIN_PROBABILITY = 1e-6
 
 
 class ControllerModule(LightningModule):
@@ -54,7 +55,7 @@ class ControllerModule(LightningModule):
         rows = self.controller(*evidence(cases, device=self.device)).rows.flatten(1, 2)
         candidates = torch.from_numpy(np.stack([case.candidates for case in cases])).to(rows)
         targets = candidates / candidates.sum(-1, keepdim=True)
-        loss = -(targets * (rows + LEAST_PROBABILITY).log()).sum() / len(cases)
+        loss = -(targets * (rows + MIN_PROBABILITY).log()).sum() / len(cases)
         self.log("loss", loss, on_step=False, on_epoch=True, prog_bar=True, batch_size=len(cases))
         return loss
 

@@ -5,7 +5,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ..traces import Traces
+from lightning_interventions.machine_repair.traces import Traces
+
 from .constraints import Constraints
 from .draft import Draft
 

@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..cases import Case
-from ..machine import UNKNOWN
+from lightning_interventions.machine_repair.cases import Case
+from lightning_interventions.machine_repair.machine import UNKNOWN
+
 from .constraints import Constraints
 from .draft import Draft
 from .sealing import seal

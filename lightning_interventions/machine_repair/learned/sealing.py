@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..machine import UNKNOWN, Machine
+from lightning_interventions.machine_repair.machine import UNKNOWN, Machine
+
 from .constraints import Constraints
 
 TIE = 1e-5

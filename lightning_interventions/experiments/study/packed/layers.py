@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ....state.onednn import product
+from lightning_interventions._compat.onednn import product
 
 SPARSE_BELOW = 0.3
 """The density at which the two kinds of layer take about the same time."""

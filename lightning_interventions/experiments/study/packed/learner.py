@@ -13,11 +13,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 from typing_extensions import override
 
-from ....callbacks import NoiseSchedule
-from ....data.gaussians import ShuffledPoints
-from ....models.learner import Learner
-from ....models.mlp import MLP
-from ....state.streams import stream_seed
+from lightning_interventions.callbacks import NoiseSchedule
+from lightning_interventions.data.gaussians import ShuffledPoints
+from lightning_interventions.models.learner import Learner
+from lightning_interventions.models.mlp import MLP
+from lightning_interventions.reproducibility.streams import stream_seed
+
 from .network import PackedNetwork
 
 LEVELS = 2**16

@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ....models.mlp import MLP
-from ....state.masks import masks
-from ....state.sites import Site, site_of
+from lightning_interventions.activations.hook_points import Site, hook_point_of
+from lightning_interventions.models.mlp import MLP
+from lightning_interventions.sparsity.masks import masks
+
 from .layers import Layer, SparseLayer, layer_for
 
 
@@ -86,7 +87,7 @@ def _parts(network: MLP) -> Iterator[_Part]:
         linear = modules[index]
         assert isinstance(linear, nn.Linear)
         mask = masks(linear).get("weight", torch.ones_like(linear.weight, dtype=torch.bool))
-        site = None if units is None else site_of(modules[index + 1]) or Site()
+        site = None if units is None else hook_point_of(modules[index + 1]) or Site()
         units = torch.arange(len(mask)) if units is None else units
         feeding = mask[units].any(0).nonzero()[:, 0] if index else torch.arange(mask.shape[1])
         layer = layer_for(mask[units][:, feeding])

@@ -1,0 +1,139 @@
+"""When a callback acts: once, or repeatedly between two times."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, Literal
+
+from lightning_interventions.errors import InterventionError
+
+from .clock import Clock, Time, When, parse_time
+
+State = dict[str, Any]
+"""A callback's progress through one run, in types that any checkpoint can hold."""
+
+
+@dataclass(frozen=True)
+class EventSchedule:
+    """Events at `at`, then `every` so often up to `until`. Its progress lives in the `state` passed in."""
+
+    at: Time
+    until: Time | None = None
+    every: Time | None = None
+    opens: bool = True
+    """Whether `at` itself is an event."""
+    closes: Literal["always", "on a tick", "never"] = "on a tick"
+    """Whether `until` is one."""
+    at_least: int = 0
+    """So many repeats come before `until`, closer together than `every` if need be."""
+
+    @classmethod
+    def parse(cls, at: When, until: When | None = None, every: When | None = None, **kind: Any) -> "EventSchedule":
+        table = cls(
+            parse_time("at", at),
+            None if until is None else parse_time("until", until),
+            None if every is None else parse_time("every", every),
+            **kind,
+        )
+        if table.every is not None and table.every.value == 0:
+            raise InterventionError("`every` must be above zero.")
+        if (end := table.until) and end.value <= (table.at.value if end.unit == table.at.unit else 0):
+            raise InterventionError(f"`until` ({end}) must come after `at` ({table.at}).")
+        return table
+
+    def check(self, owner: str, clock: Clock) -> None:
+        """Refuse times that this run cannot honour."""
+        for time in (self.at, self.until, self.every):
+            if time is None:
+                continue
+            if time.unit == "ep" and time.value.denominator > 1 and clock.updates_per_epoch is None:
+                raise InterventionError(f"{owner}: {time} needs the loader's length, which is unknown.")
+            if time is not self.every:
+                _require_reachable(owner, time, clock)
+        if self.until is not None:
+            until = clock.resolve(self.until)
+            at = clock.convert(self.at, until.unit)
+            must_fit = self.closes == "never" and not self.at_least
+            every = clock.convert(self.every, until.unit) if self.every and must_fit else 0
+            if at is not None and every is not None and at + every >= until.value:
+                raise InterventionError(f"{owner} will never act: in this run {self.until} comes too early.")
+
+    def upcoming(self, clock: Clock, state: State) -> list[Time]:
+        """The times at which the next event falls due; it takes the first of them."""
+        if state.get("done"):
+            return []
+        if "origin" not in state:
+            return [self.at] if self.opens else []
+        times = [self.until] if self.until is not None and self.closes == "always" else []
+        if self.opens and not state["ticks"]:
+            return [self.at, *times]
+        if self.every is not None:
+            every = self._interval(clock, state)
+            times.append(Time(Fraction(state["origin"][every.unit]) + state["ticks"] * every.value, every.unit))
+        return times
+
+    def due(self, clock: Clock, state: State) -> bool:
+        if state.get("done") or not clock.reached(self.at):
+            return False
+        if "origin" not in state:
+            state.update(origin=self._origin(clock), ticks=0 if self.opens else 1)
+        over = self.until is not None and clock.reached(self.until)
+        due = any(clock.reached(time) for time in self.upcoming(clock, state))
+        if over and (not due or self.closes == "never"):
+            state["done"] = True
+            return False
+        # A repeat that merely coincides with the run's end would leave no step to recover in.
+        return due and (over or not clock.final or not state["ticks"])
+
+    def advance(self, clock: Clock, state: State) -> None:
+        """Note that the event which was due has happened."""
+        state["ticks"] += 1
+        if self.every is not None:
+            every = self._interval(clock, state)
+            elapsed = clock.now(every.unit) - Fraction(state["origin"][every.unit])
+            state["ticks"] = math.floor(elapsed / every.value) + 1
+        state["done"] = clock.reached(self.until) if self.until is not None else self.every is None
+
+    def unfinished(self, state: State) -> bool:
+        """Whether the first event, or a last one that is sure to come, is still ahead."""
+        if state.get("done"):
+            return False
+        return self.closes == "always" or state.get("ticks", 0) < (1 if self.opens else 2)
+
+    def progress(self, clock: Clock, state: State) -> Fraction:
+        """How far the run is from `at` to `until`, from 0 to 1."""
+        if self.until is None or clock.reached(self.until):
+            return Fraction(self.until is not None)
+        until = clock.resolve(self.until)
+        origin = Fraction(state["origin"][until.unit])
+        return (clock.now(until.unit) - origin) / (until.value - origin)
+
+    def _interval(self, clock: Clock, state: State) -> Time:
+        assert self.every is not None
+        every = clock.resolve(self.every)
+        if not self.at_least or self.until is None:
+            return every
+        until = clock.resolve(self.until)
+        longest = Time((until.value - Fraction(state["origin"][until.unit])) / (self.at_least + 1), until.unit)
+        return min(every, longest, key=clock.updates_in) if longest.value > 0 else every
+
+    def _origin(self, clock: Clock) -> dict[str, str]:
+        origin = {"step": str(clock.step), "ep": str(clock.epoch)}
+        at = clock.resolve(self.at)
+        # Repeats count from the stated time, unless the callback has joined a run that was already past it.
+        if clock.updates_until(at) > -1:
+            origin[at.unit] = str(at.value)
+        return origin
+
+
+def _require_reachable(owner: str, time: Time, clock: Clock) -> None:
+    resolved = clock.resolve(time)
+    for limit in clock.limits:
+        # Where an epoch's steps can vary, the other scale gives only an estimate. `max_steps` overrules it.
+        if limit.unit != resolved.unit and not clock.regular and clock.max_steps is not None:
+            continue
+        position = clock.convert(resolved, limit.unit)
+        if position is not None and position > limit.value:
+            last = clock.convert(limit, resolved.unit)
+            end = limit if last is None else Time(last, resolved.unit)
+            raise InterventionError(f"{owner}: training ends at {end}, so it will never reach {time}.")

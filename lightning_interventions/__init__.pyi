@@ -1,0 +1,16 @@
+from .activations.folding import fold_modulation as fold_modulation
+from .activations.modulation import modulate as modulate
+from .activations.modulation import modulations as modulations
+from .activations.modulation import remove_modulation as remove_modulation
+from .activations.stress import stress as stress
+from .checkpoints.restore import restore as restore
+from .experiments.repair.run import repair as repair
+from .experiments.study.own import run_study as run_study
+from .phases import declare_phase as declare_phase
+from .sparsity.masks import masks as masks
+from .sparsity.masks import set_masks as set_masks
+from .sparsity.summary import sparsity_table as sparsity_table
+from .strategy.devices.policy import DevicePolicy as DevicePolicy
+from .strategy.strategies import InterventionStrategy as InterventionStrategy
+
+__version__: str

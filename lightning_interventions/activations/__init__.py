@@ -1,0 +1,1 @@
+"""Noise and modulation at a model's activations. Nothing here needs a Trainer."""

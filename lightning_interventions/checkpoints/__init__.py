@@ -1,0 +1,1 @@
+"""Reading checkpoints safely, and the masks and modulation that they hold."""

@@ -1,0 +1,1 @@
+"""The panel command's results as text, tables and a page."""

@@ -1,0 +1,1 @@
+"""The quantum command's results as text, tables and a page."""

@@ -1,0 +1,1 @@
+"""`interventions repair`: a finite machine, repaired from traces."""

@@ -1,0 +1,1 @@
+"""The repair command's results as text, tables and a page."""

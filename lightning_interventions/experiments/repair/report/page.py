@@ -1,0 +1,74 @@
+"""The page of a repair."""
+
+from pathlib import Path
+
+from lightning_interventions.console import counted
+from lightning_interventions.files import read_json
+from lightning_interventions.report.blocks import Block, Heading, Page, Table, Text
+
+from .text import (
+    FORMAT_VERSION,
+    RESULTS,
+    Stored,
+    as_changes,
+    changes_table,
+    listed,
+    notes,
+    open_table,
+    shown,
+    standing_table,
+    symbol,
+    verdict,
+)
+
+
+def page(folder: Path) -> Page:
+    account = read_json(folder / RESULTS, FORMAT_VERSION)
+    blocks: list[Block] = [verdict(account), *map(Text, notes(account)), Text(_evidence(account))]
+    sections = {
+        "Changes": changes_table(account),
+        "Equally small repairs": _ties_table(account),
+        "Rows left null": open_table(account),
+        "Words to try": _words_table(account),
+        "Rows that stand": standing_table(account),
+    }
+    for heading, table in sections.items():
+        if table.rows:
+            blocks += [Heading(heading), table]
+    return Page(f"Repair of {account['inputs']['machine']['name']}", blocks)
+
+
+def _evidence(account: Stored) -> str:
+    count, lines = account["contradicted"]["count"], account["contradicted"]["lines"]
+    where = f" (line {listed(lines, count)})" if count else ""
+    return (
+        f"The machine has {counted(account['states'], 'state')}. As declared, it gives a wrong answer to "
+        f"{counted(count, 'trace')} in {account['inputs']['traces']['name']}{where}."
+    )
+
+
+def _ties_table(account: Stored) -> Table:
+    rows = [(as_changes(changes),) for changes in account["examples"]] if account["counts"]["disputed"] else []
+    return Table(
+        "ties", ("changes",), rows, caption="Each fits every trace. These are examples, and there may be more."
+    )
+
+
+def _words_table(account: Stored) -> Table:
+    rows = [
+        (
+            row["state"],
+            symbol(row),
+            ", ".join(word["actions"]),
+            word["observer"],
+            "; ".join(f"{shown(each['answer'])} if {listed(each['candidates'])}" for each in word["outcomes"]),
+            "every repair" if word["certain"] else "one repair each",
+        )
+        for row in account["rows"]
+        for word in row.get("try", ())
+    ]
+    caption = (
+        "Start the real system in the state, apply the actions, read the observer, and add the trace. "
+        "A ? marks candidates whose answer depends on another null row."
+    )
+    return Table("words", ("state", "row", "actions", "observer", "answer", "holds in"), rows, caption=caption)

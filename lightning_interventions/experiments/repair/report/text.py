@@ -1,0 +1,130 @@
+"""A repair's account as sentences and tables, for the terminal and the page."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from lightning_interventions.console import counted
+from lightning_interventions.report.blocks import Table, Verdict
+from lightning_interventions.report.tables import as_text
+
+FORMAT_VERSION = 1
+RESULTS = "repair.json"
+MAX_LISTED = 12  # items in a cell
+MAX_PRINTED = 20  # rows of a table in the terminal
+Stored = dict[str, Any]
+
+
+def shown(name: Any) -> str:
+    return "?" if name is None else name if isinstance(name, str) else json.dumps(name)
+
+
+def listed(names: Sequence[Any], total: int = 0) -> str:
+    more = max(total, len(names)) - MAX_LISTED
+    return ", ".join(map(shown, names[:MAX_LISTED])) + (f" and {more:,} more" if more > 0 else "")
+
+
+def symbol(row: Stored) -> str:
+    return row["action"] if "action" in row else row["observer"]
+
+
+def as_changes(changes: list[Stored]) -> str:
+    return listed([f"({row['state']}, {symbol(row)}) to {shown(row['value'])}" for row in changes]) or "no change"
+
+
+def verdict(account: Stored) -> Verdict:
+    counts, limit = account["counts"], f"its limit of time ({account['seconds']:g} s) or memory"
+    if account["fewest_changes"] is None:
+        return Verdict(
+            f"The search reached {limit} before any repair was proved to change the fewest rows, so every row is "
+            f"null. A repair needs at least {counted(account['changes_at_least'], 'change')}.",
+            "bad",
+        )
+    if not account["traces"]:
+        return Verdict(f"{account['inputs']['traces']['name']} holds no trace, so no row was checked.", "bad")
+    found = (
+        f"To fit {counted(account['traces'], 'distinct trace')}, {counted(account['fewest_changes'], 'declared row')} "
+        f"must change. Corrected: {counts['corrected']:,}. Filled: {counts['filled']:,}."
+    )
+    reasons = {
+        "disputed": "on which equally small repairs disagree",
+        "open": "that the traces do not determine",
+        "unproved": f"not settled when the search reached {limit}",
+    }
+    if left := [f"{counted(counts[status], 'row')} {why}" for status, why in reasons.items() if counts[status]]:
+        return Verdict(f"{found} Left null: {'; '.join(left)}.", "open" if account["complete"] else "bad")
+    return Verdict(f"{found} Every row is determined.", "good")
+
+
+def notes(account: Stored) -> list[str]:
+    found = [f"This assumes that {account['assumption']}."]
+    if kept := account["counts"]["kept"]:
+        found[0] += f" That alone keeps {counted(kept, 'declared row')}, where the traces allow another value too."
+    if nearest := account["nearest"]:
+        failing = nearest["failing"]
+        fit = "fits every trace"
+        if failing["count"]:
+            fit = f"fails {counted(failing['count'], 'trace')} (line {listed(failing['lines'], failing['count'])})"
+        found.append(
+            f"Not proved: the nearest machine found {fit}, with {as_changes(nearest['changes'])}. "
+            "Raise seconds=, add shorter traces, or check any line that it fails."
+        )
+    return found
+
+
+def changes_table(account: Stored) -> Table:
+    rows = [
+        (row["state"], symbol(row), row["status"], shown(row["declared"]), shown(row["value"]), _lines(row))
+        for row in account["rows"]
+        if row["status"] in ("corrected", "filled")
+    ]
+    return Table("changes", ("state", "row", "status", "declared", "now", "decided by lines"), rows)
+
+
+def open_table(account: Stored) -> Table:
+    rows = [
+        (row["state"], symbol(row), row["status"], _candidates(row), _advice(row))
+        for row in account["rows"]
+        if row["value"] is None and account["fewest_changes"] is not None
+    ]
+    return Table("open_rows", ("state", "row", "status", "candidates", "try first"), rows)
+
+
+def standing_table(account: Stored) -> Table:
+    rows = [
+        (row["state"], symbol(row), shown(row["value"]), row["status"], row["visits"], _lines(row))
+        for row in account["rows"]
+        if row["status"] in ("confirmed", "kept")
+    ]
+    caption = (
+        "Confirmed: with the rest of a repair in place, these lines rule out every other value. "
+        "Kept: another value fits too, but would be one change more than is needed."
+    )
+    return Table("standing_rows", ("state", "row", "value", "status", "traces through it", "lines"), rows, (), caption)
+
+
+def summary(account: Stored) -> str:
+    parts = [verdict(account).text]
+    for table in (changes_table(account), open_table(account)):
+        if table.rows:
+            more = len(table.rows) - MAX_PRINTED
+            parts.append(as_text(replace(table, rows=table.rows[:MAX_PRINTED])) + f"\nand {more:,} more" * (more > 0))
+    text = "\n\n".join([*parts, *notes(account)])
+    return "".join(each if each == "\n" or each >= " " else repr(each)[1:-1] for each in text)  # no terminal codes
+
+
+def _lines(row: Stored) -> str:
+    return "not looked up in time" if row["decided_by"] is None else listed(row["decided_by"])
+
+
+def _candidates(row: Stored) -> str:
+    unseen = "an answer not seen so far" * row["or_unseen_answer"]
+    return " or ".join(filter(None, [listed(row["candidates"]), unseen]))
+
+
+def _advice(row: Stored) -> str:
+    if not row["try"]:
+        return "nothing: they behave alike" if row["alike"] else "no word found: settle other rows first"
+    word = row["try"][0]
+    return f"from {word['start']}: {''.join(f'{action}, ' for action in word['actions'])}read {word['observer']}"

@@ -1,0 +1,1 @@
+"""The study command's results as text, tables and a page."""

@@ -1,0 +1,1 @@
+"""Any command's sweep, on Hydra's launchers. Nothing here imports torch."""

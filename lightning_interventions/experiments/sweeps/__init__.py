@@ -1,1 +1,0 @@
-"""Any verb's sweep, on Hydra's launchers. Nothing here imports torch."""

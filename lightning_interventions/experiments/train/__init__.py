@@ -1,0 +1,1 @@
+"""`interventions train`: one training run."""

@@ -1,0 +1,72 @@
+"""Readies the execution path before the first step, and estimates the run's length."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+from pytorch_lightning import Callback, Trainer
+from typing_extensions import override
+
+from lightning_interventions.console import HOUR, duration, logger
+from lightning_interventions.data.datamodule import ImageDataModule
+from lightning_interventions.errors import InterventionError
+from lightning_interventions.execution.kernels import CompilationError
+from lightning_interventions.execution.path import ExecutionPath
+from lightning_interventions.reproducibility.preserve import preserve_state
+
+
+class CompileAndCapture(Callback):
+    """Compiles and captures. If that fails in a new run, it falls back and tells `on_fallback`.
+
+    A resumed run has no `on_fallback`, since another path would give other weights.
+    """
+
+    def __init__(self, datamodule: ImageDataModule, on_fallback: Callable[[ExecutionPath], None] | None) -> None:
+        self.datamodule = datamodule
+        self.on_fallback = on_fallback
+
+    @override
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        batch_size = self.datamodule.batch_size // trainer.world_size
+        batch = pl_module.to_memory_format(next(iter(self.datamodule.probe_batches(batch_size, pl_module.device))))
+        if pl_module.path.compiled:
+            logger.info("Compiling: up to half a minute the first time, and a few seconds once cached.")
+        while not self._has_started(pl_module, batch, batch_size):
+            pass
+        done = trainer.fit_loop.total_batch_idx + 1
+        seconds = time_step(pl_module, batch) * ((trainer.max_epochs or 0) * trainer.num_training_batches - done)
+        logger.info(f"Estimate  about {duration(seconds)}")
+        if seconds > HOUR and pl_module.device.type == "cpu":
+            logger.info("For a one-minute run instead: python train.py experiment=quickstart")
+
+    def _has_started(self, pl_module: Any, batch: Any, batch_size: int) -> bool:
+        """Try a step. If compilation or capture fails, turn that off for the next try."""
+        try:
+            time_step(pl_module, batch)
+            if pl_module.path.cuda_graph and (short := len(self.datamodule.data.train) % batch_size):
+                time_step(pl_module, tuple(part[:short] for part in batch))  # the last batch has its own graph
+            return True
+        except CompilationError as error:
+            what, cause, path = "Compilation", str(error), replace(pl_module.path, compiled=False)
+        except RuntimeError as error:
+            if not pl_module.path.cuda_graph:
+                raise
+            what, cause, path = "CUDA graph capture", str(error), replace(pl_module.path, cuda_graph=False)
+        failure = f"{what} failed ({cause.strip().splitlines()[0]})"
+        if self.on_fallback is None:
+            raise InterventionError(f"{failure}, and the run must go on as it began: mend that, or add fresh=true.")
+        logger.info(f"{failure}; training eagerly instead.")
+        pl_module.use(path, batch_size)
+        self.on_fallback(path)
+        return False
+
+
+def time_step(pl_module: Any, batch: Any) -> float:
+    with preserve_state(pl_module):
+        started = time.perf_counter()
+        loss, _ = pl_module.objective(*batch)
+        gradients = torch.autograd.grad(loss, [p for p in pl_module.parameters() if p.requires_grad])
+        gradients[0].sum().item()  # waits for the GPU
+        return time.perf_counter() - started

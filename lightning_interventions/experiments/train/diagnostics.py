@@ -1,0 +1,69 @@
+"""Takes a rule's diagnostics as training goes."""
+
+from typing import Any
+
+import numpy as np
+from pytorch_lightning import Callback, Trainer
+from typing_extensions import override
+
+from lightning_interventions.data.datamodule import ImageDataModule
+from lightning_interventions.rules.base import rule_of
+from lightning_interventions.rules.diagnostics import alignment, audit_invariants, feedback_cosine
+from lightning_interventions.rules.dynamic import DynamicInnovation
+
+from .metrics_file import log_row
+
+
+class Diagnosis(Callback):
+    def __init__(
+        self, datamodule: ImageDataModule, alignment_every: int, alignment_images: int, audit_every: int
+    ) -> None:
+        self.datamodule = datamodule
+        self.alignment_every = alignment_every
+        self.alignment_images = alignment_images
+        self.audit_every = audit_every
+        self.found: dict[str, Any] = {}
+        """The record's `diagnostics`."""
+
+    def measure_alignment(self, pl_module: Any) -> float:
+        probe = self.datamodule.probe_batches(self.alignment_images, pl_module.device)
+        batches = [pl_module.to_memory_format(batch) for batch in probe]
+        return alignment(pl_module.network, batches, layers=pl_module.network.depth // 3)
+
+    @override
+    def on_train_batch_start(self, trainer: Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:
+        step, is_last = _step(trainer, batch_idx)
+        is_due = step == 1 or step % self.audit_every == 0 or is_last
+        if is_due and isinstance(rule_of(pl_module.network), DynamicInnovation):
+            invariants = audit_invariants(pl_module.network, *pl_module.to_memory_format(batch))
+            for name, value in invariants.items():  # np.maximum keeps a NaN, where max() may drop it
+                self.found[name] = float(np.maximum(value, self.found.get(name, 0.0)))
+            self.found["audited_steps"] = self.found.get("audited_steps", 0) + 1
+            log_row(trainer, "diagnostics", invariants)
+
+    @override
+    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+        step, is_last = _step(trainer, batch_idx)
+        if step % self.alignment_every == 0 or is_last:
+            self._note(trainer, "alignment", self.measure_alignment(pl_module), step=step)
+        if trainer.is_last_batch and (cosine := feedback_cosine(pl_module.network)) is not None:
+            self._note(trainer, "feedback_cosine", cosine, epoch=trainer.current_epoch + 1)
+
+    @override
+    def state_dict(self) -> dict[str, Any]:
+        return self.found
+
+    @override
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.found = state_dict
+
+    def _note(self, trainer: Trainer, name: str, value: float, **when: int) -> None:
+        self.found[name] = value
+        self.found.setdefault(f"{name}_history", []).append(when | {"value": value})
+        log_row(trainer, "diagnostics", {name: value})
+
+
+def _step(trainer: Trainer, batch_idx: int) -> tuple[int, bool]:
+    """The batch's number in the whole run, from 1, and whether it is the last."""
+    step = trainer.current_epoch * int(trainer.num_training_batches) + batch_idx + 1
+    return step, step == (trainer.max_epochs or 0) * trainer.num_training_batches

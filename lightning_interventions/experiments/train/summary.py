@@ -1,0 +1,32 @@
+"""The lines that close a run."""
+
+from pathlib import Path
+from typing import Any
+
+from lightning_interventions.console import duration
+from lightning_interventions.experiments.panel.thresholds import invariant_limits
+
+
+def summary(record: dict[str, Any], folder: Path) -> str:
+    diagnostics = record["diagnostics"]
+    if record["status"] == "diverged":
+        lines = {"diverged": f"{record['reason']} Try a lower lr."}
+    else:
+        lines = {"test accuracy": f"{record['test_accuracy']:.4f}"}
+    for name in ("alignment", "feedback_cosine"):
+        if diagnostics.get(name) is not None:
+            lines[name] = f"{diagnostics[name]:.4f}"
+    for name, limit in invariant_limits().items():
+        if name in diagnostics:
+            value = float("nan") if diagnostics[name] is None else diagnostics[name]
+            lines[name] = f"{value:.1e} ({'held' if value <= limit else 'BROKEN'}; limit {limit:g})"
+    if record["sparsity"]:
+        lines["sparsity"] = f"{record['sparsity']:.4f}"
+    departures = len(record["protocol_violations"])
+    lines |= {
+        "protocol": f"{departures} departure(s), listed in record.json" if departures else "no departure",
+        "time": duration(record["wall_seconds"]),
+        "folder": str(folder),
+    }
+    title = f"{record['method']}, ResNet-{record['depth']}, seed {record['seed']}"
+    return "\n".join([title, *(f"  {name.replace('_', ' '):19}{text}" for name, text in lines.items())])

@@ -1,0 +1,1 @@
+"""What the modules of a model are, and how users name them."""

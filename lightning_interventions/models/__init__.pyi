@@ -1,0 +1,2 @@
+from .classifier import Classifier as Classifier
+from .resnet import ResNet as ResNet

@@ -1,0 +1,1 @@
+from .folder import write_report as write_report

@@ -1,0 +1,1 @@
+"""What makes a result repeatable: random streams, strict arithmetic and fingerprints."""

@@ -1,0 +1,17 @@
+from .base import Rule as Rule
+from .base import rule_of as rule_of
+from .bp import Backpropagation as Backpropagation
+from .conversion import convert as convert
+from .dfa import DirectFeedbackAlignment as DirectFeedbackAlignment
+from .diagnostics import alignment as alignment
+from .diagnostics import audit_invariants as audit_invariants
+from .diagnostics import feedback_cosine as feedback_cosine
+from .dynamic import DynamicInnovation as DynamicInnovation
+from .dynamic_predictor import PredictorOnly as PredictorOnly
+from .dynamic_raw import RawApical as RawApical
+from .fa import FeedbackAlignment as FeedbackAlignment
+from .feedback import FeedbackRule as FeedbackRule
+from .kp import KolenPollack as KolenPollack
+from .macs import count_macs as count_macs
+from .populations import PopulationRule as PopulationRule
+from .sign import SignSymmetry as SignSymmetry

@@ -1,0 +1,109 @@
+"""Masks, kept in a plain dict on the module that owns the weight.
+
+There they follow the model through `deepcopy` and pickling, and add no `state_dict` key and no import.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+
+from lightning_interventions.errors import InterventionError
+from lightning_interventions.layers.feedback import feedback_name, feedback_weight
+from lightning_interventions.layers.names import plain_name
+
+from .bits import is_zero_outside, zero_outside
+
+_MASKS = "_weight_masks"
+
+
+@dataclass(eq=False)
+class MaskedParameter:
+    """A parameter, with every name and owner that it has. A tied weight has several of each."""
+
+    parameter: nn.Parameter
+    names: list[str] = field(default_factory=list)
+    owners: list[tuple[nn.Module, str]] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return plain_name(self.names[0])
+
+    @property
+    def mask(self) -> Tensor | None:
+        """True at the active positions. A mask is replaced, never changed in place."""
+        for module, attribute in self.owners:
+            if (mask := vars(module).get(_MASKS, {}).get(attribute)) is not None:
+                return mask
+        return None
+
+    @property
+    def feedback_weights(self) -> list[Tensor]:
+        found = (feedback_weight(module, attribute) for module, attribute in self.owners)
+        return [tensor for tensor in found if tensor is not None]
+
+    @property
+    def stale(self) -> bool:
+        """Whether the weight has a mask that no longer describes it."""
+        return (mask := self.mask) is not None and not is_zero_outside(self.parameter, mask)
+
+    def set_mask(self, mask: Tensor | None) -> None:
+        """Store `mask` on the parameter's device and in its layout. No value changes."""
+        if mask is not None and (mask.device, mask.stride()) != (
+            self.parameter.device,
+            self.parameter.stride(),
+        ):
+            mask = torch.empty_like(self.parameter, dtype=torch.bool).copy_(mask)
+        for module, attribute in self.owners:
+            if mask is not None:
+                vars(module).setdefault(_MASKS, {})[attribute] = mask
+            else:
+                vars(module).get(_MASKS, {}).pop(attribute, None)
+
+    def enforce(self) -> None:
+        """Zero the inactive positions of the parameter and of its twins."""
+        if (mask := self.mask) is not None:
+            for tensor in (self.parameter, *self.feedback_weights):
+                zero_outside(tensor, mask)
+
+
+def weights(model: nn.Module) -> list[MaskedParameter]:
+    """`model`'s parameters, each once and in their usual order, less the feedback twins."""
+    found: dict[int, MaskedParameter] = {}
+    for prefix, module in model.named_modules(remove_duplicate=False):
+        for attribute, parameter in module._parameters.items():
+            if parameter is not None and not attribute.endswith(feedback_name("")):
+                weight = found.setdefault(id(parameter), MaskedParameter(parameter))
+                weight.names.append(f"{prefix}.{attribute}" if prefix else attribute)
+                weight.owners.append((module, attribute))
+    return list(found.values())
+
+
+def masks(model: nn.Module) -> dict[str, Tensor]:
+    """A copy of each masked parameter's bool mask, by name; True is active. Tied weights appear once."""
+    return {
+        weight.names[0]: mask.to(weight.parameter.device, memory_format=torch.contiguous_format, copy=True)
+        for weight in weights(model)
+        if (mask := weight.mask) is not None
+    }
+
+
+def set_masks(model: nn.Module, new: Mapping[str, Tensor]) -> None:
+    """Make `new` the model's only masks, and zero the weights outside them. `{}` lifts every mask."""
+    everything = weights(model)
+    by_name = {plain_name(name): weight for weight in everything for name in weight.names}
+    chosen = {}
+    for name, mask in new.items():
+        weight = by_name.get(plain_name(name))
+        if weight is None:
+            raise InterventionError(f"There is a mask for {name}, but the model has no such parameter.")
+        if mask.dtype != torch.bool or mask.shape != weight.parameter.shape:
+            raise InterventionError(
+                f"The mask of {name} must be a bool tensor of shape {tuple(weight.parameter.shape)}, "
+                f"not {mask.dtype} of shape {tuple(mask.shape)}."
+            )
+        chosen[weight] = mask.clone()
+    for weight in everything:
+        weight.set_mask(chosen.get(weight))
+        weight.enforce()

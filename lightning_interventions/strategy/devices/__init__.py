@@ -1,0 +1,1 @@
+"""Which GPUs a run may use, and how it takes them."""

@@ -1,0 +1,1 @@
+"""Saving a fit so that it goes on exactly."""
