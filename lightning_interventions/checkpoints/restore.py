@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from copy import copy
-from os import PathLike
 from typing import Any, TypeVar
 
 import torch
@@ -10,20 +9,20 @@ from torch import nn
 
 from lightning_interventions.activations.hook_points import MARKER, close_neutral_sites, expose_activations
 from lightning_interventions.activations.modulation import apply_markers, markers, neutralise, pop_markers
-from lightning_interventions.errors import InterventionError
 from lightning_interventions.layers.feedback import feedback_name
 from lightning_interventions.layers.names import plain_name
 from lightning_interventions.sparsity.bits import is_zero_outside, pack, unpack, zero_outside
 from lightning_interventions.sparsity.masks import set_masks, weights
 
 from .formats import FORMAT_VERSION, require_readable
+from .reading import Checkpoint, read_checkpoint
 
 KEY = "interventions"
 
 Model = TypeVar("Model", bound=nn.Module)
 
 
-def restore(model: Model, checkpoint: str | PathLike[str] | Mapping[str, Any], *, strict: bool = True) -> Model:
+def restore(model: Model, checkpoint: Checkpoint, *, strict: bool = True) -> Model:
     """Load weights, masks and modulation into `model`, in place of its own, and return it.
 
     `checkpoint` is a Lightning checkpoint or a bare `state_dict` (which has no masks), or either's path.
@@ -32,15 +31,6 @@ def restore(model: Model, checkpoint: str | PathLike[str] | Mapping[str, Any], *
     load_model(model, loaded, lambda: model.load_state_dict(loaded["state_dict"], strict=strict))
     close_neutral_sites(model)
     return model
-
-
-def read_checkpoint(checkpoint: str | PathLike[str] | Mapping[str, Any]) -> dict[str, Any]:
-    """What `restore` accepts, as a checkpoint with a `state_dict`."""
-    if not isinstance(checkpoint, Mapping):
-        checkpoint = torch.load(checkpoint, map_location="cpu", weights_only=True)
-    if not isinstance(checkpoint, Mapping):
-        raise InterventionError(f"The file holds a {type(checkpoint).__name__}, not a checkpoint or a state_dict.")
-    return dict(checkpoint) if "state_dict" in checkpoint else {"state_dict": checkpoint}
 
 
 def stored_masks(checkpoint: Mapping[str, Any]) -> dict[str, torch.Tensor]:

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from lightning_interventions.activations.hook_points import ACTIVATIONS, MARKER, read_marker
 from lightning_interventions.activations.modulation import pop_markers
-from lightning_interventions.checkpoints.restore import read_checkpoint, stored_masks
+from lightning_interventions.checkpoints.reading import read_checkpoint
+from lightning_interventions.checkpoints.restore import stored_masks
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.layers.feedback import feedback_name
 from lightning_interventions.layers.kinds import is_activation
