@@ -1,39 +1,5 @@
-"""The quantum stochastic network."""
+"""The quantum stochastic network. The public names are listed in `__init__.pyi`, and load on first use."""
 
-from .adaptation import adapt as adapt
-from .adaptation import noisy_success as noisy_success
-from .bounds import component_bound as component_bound
-from .bounds import dimension_bound as dimension_bound
-from .bounds import generator_bound as generator_bound
-from .budgets import Budget as Budget
-from .budgets import experiment_bound as experiment_bound
-from .calibration import Calibration as Calibration
-from .closed_forms import conversion_contrast as conversion_contrast
-from .closed_forms import phase_success as phase_success
-from .closed_forms import qubit as qubit
-from .distance import diamond_distance as diamond_distance
-from .drive import Drive as Drive
-from .errors import QuantumError as QuantumError
-from .experiment import Experiment as Experiment
-from .experiment import Interval as Interval
-from .gradient import task_gradient as task_gradient
-from .instruments import Instrument as Instrument
-from .interventions import Change as Change
-from .interventions import challenge as challenge
-from .interventions import modulate as modulate
-from .interventions import prune as prune
-from .interventions import regrow as regrow
-from .markov import ClassicalChain as ClassicalChain
-from .network import Network as Network
-from .reading import NamedNetwork as NamedNetwork
-from .reading import read_network as read_network
-from .records import least_error_sum as least_error_sum
-from .records import total_variation as total_variation
-from .records import trace_distance as trace_distance
-from .schedule import Schedule as Schedule
-from .tasks import ConversionTask as ConversionTask
-from .tasks import EffectTask as EffectTask
-from .tasks import PhaseTask as PhaseTask
-from .tasks import Task as Task
-from .tasks import TransportTask as TransportTask
-from .tasks import with_sink as with_sink
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

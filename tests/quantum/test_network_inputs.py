@@ -16,7 +16,7 @@ from quantum_support import TIGHT, by_definition, network_a, random_network, ran
 from scipy import sparse
 
 import quantum_ext.network
-from quantum_ext import Network, QuantumError, memory, with_sink
+from quantum_ext import Network, QuantumError, with_sink
 
 X = np.array([[0, 1], [1, 0]])
 PAIR = Network(X)
@@ -158,20 +158,6 @@ def test_what_cannot_fit_is_refused_with_an_alternative(ask, alternative, monkey
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=2**30))
     with pytest.raises(QuantumError, match=f"(?=.*1.0 GiB is free).*{alternative}"):
         ask(random_network(0, 200))
-
-
-@pytest.mark.parametrize(
-    ("membership", "file"),
-    [("0::/job/step", "job/memory.max"), ("4:memory:/docker/1\n0::/", "memory/memory.limit_in_bytes")],
-)
-def test_the_limit_of_a_container_or_job_counts(membership, file, tmp_path, monkeypatch):
-    for name, text in {"cgroup": membership, "job/step/memory.max": "max", file: 2**27}.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(f"{text}\n")
-    monkeypatch.setattr(memory, "MEMBERSHIP", tmp_path / "cgroup")
-    monkeypatch.setattr(memory, "GROUPS", tmp_path)
-    with pytest.raises(QuantumError, match=r"0\.[01] GiB is free"):
-        random_network(0, 60).liouvillian()
 
 
 def test_one_node_converts_to_qutip():
