@@ -24,7 +24,7 @@ from lightning_interventions.errors import InterventionError
 from lightning_interventions.experiments.train.run import train
 from lightning_interventions.strategy import Interrupted, claim_hardware
 from lightning_interventions.strategy.devices.hardware import Hardware
-from lightning_interventions.strategy.devices.nvml import nvml, read_card
+from lightning_interventions.strategy.devices.nvml import nvml, read_gpu
 
 METHODS = ("bp", "dfa", "kp", "dynamic", "fa", "sign")
 # A ReLU whose input rounds to the other side of zero moves a whole update by about this much.
@@ -50,9 +50,9 @@ def run(course: Course, folder: Path, *overrides: str, **hooks: Any) -> dict[str
 
 
 def check_uuid(hardware: Hardware) -> None:
-    (card,) = hardware.cards
+    (card,) = hardware.gpus
     with nvml():
-        physical = read_card(card.index).uuid
+        physical = read_gpu(card.index).uuid
     in_use = f"GPU-{torch.cuda.get_device_properties(torch.zeros(1, device='cuda').device).uuid}"
     report("UUID", in_use == physical == card.uuid, f"CUDA uses {in_use}; GPU {card.index} is {physical}")
 
@@ -109,10 +109,10 @@ def main() -> None:
     logging.disable(logging.INFO)
     warnings.filterwarnings("ignore", module="pytorch_lightning")
     hardware = claim_hardware(arguments.hardware)
-    if not hardware.cards and arguments.hardware != "cpu":
+    if not hardware.gpus and arguments.hardware != "cpu":
         raise InterventionError("No CUDA device is visible; add --hardware cpu to rehearse without one.")
     print(f"{hardware}, torch {torch.__version__}", flush=True)
-    if hardware.cards:
+    if hardware.gpus:
         check_uuid(hardware)
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)

@@ -1,4 +1,4 @@
-"""A host with eight mixed cards: a fake NVML, and a fake CUDA that counts them in another order."""
+"""A host with eight mixed GPUs: a fake NVML, and a fake CUDA that counts them in another order."""
 
 import os
 from types import SimpleNamespace
@@ -19,7 +19,7 @@ def uuid(index):
 class FakeHost:
     def __init__(self, monkeypatch, lease_folder, host="timan107.cs.example.edu"):
         self.names, self.architectures = list(NAMES), ["sm_50", "sm_60", "sm_70", "sm_90"]
-        self.has_driver, self.busy, self.opened, self.memory_shares = True, set(), set(), []
+        self.has_driver, self.busy, self.opened, self.memory_fractions = True, set(), set(), []
         self.cuda_sees, self.is_initialized = None, False
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
         monkeypatch.setattr("socket.gethostname", lambda: host)
@@ -43,7 +43,7 @@ class FakeHost:
             "device_count": lambda: len(self.cuda_sees if self.is_initialized else self._visible()),
             "get_device_properties": self._properties,
             "get_arch_list": lambda: self.architectures,
-            "set_per_process_memory_fraction": lambda share, device: self.memory_shares.append(share),
+            "set_per_process_memory_fraction": lambda fraction, device: self.memory_fractions.append(fraction),
         }
         for library, functions in ((pynvml, nvml), (torch.cuda, cuda)):
             for name, function in functions.items():

@@ -25,7 +25,7 @@ def take_a_card(config):
     from lightning_interventions.experiments.train.assembly import build_hardware
 
     fake_host()
-    (card,) = build_hardware(config).cards
+    (card,) = build_hardware(config).gpus
     in_use = Path(f"in-use-{card.index}")
     in_use.touch(exist_ok=False)
     Path(f"card-{card.index}-{config['seed']}").touch()

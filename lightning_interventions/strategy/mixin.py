@@ -59,6 +59,7 @@ class StrategyMixin(_Strategy):
         self._cleanup = ExitStack()
         if self.options.deterministic:
             self._cleanup.enter_context(deterministic_kernels())
+        self._cleanup.enter_context(self.hardware.hide_gpus())
         self.hardware.limit_memory(self.root_device)
         super().setup_environment()
         trainer = self.lightning_module.trainer

@@ -16,7 +16,7 @@ import torch
 
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.phases import Boundary
-from lightning_interventions.strategy.devices.hardware import Hardware, claim_hardware, visible_card
+from lightning_interventions.strategy.devices.hardware import Hardware, claim_hardware, visible_gpu
 from lightning_interventions.strategy.devices.policy import PROTOCOL_POLICY, DevicePolicy
 from lightning_interventions.strategy.resume.checkpoint_io import AtomicCheckpointIO
 
@@ -109,13 +109,13 @@ def _settle(policy: DevicePolicy | Hardware | None, asked: list[torch.device]) -
     if isinstance(policy, Hardware):
         return policy, asked
     if policy is None and not PROTOCOL_POLICY.is_on_its_host():
-        return Hardware([visible_card(device.index) for device in asked if on_gpu]), asked
+        return Hardware([visible_gpu(device.index) for device in asked if on_gpu]), asked
     if policy is None and not on_gpu:
-        return claim_hardware("cpu"), asked
+        return Hardware(), asked
     hardware = claim_hardware(policy or PROTOCOL_POLICY)
     if policy is not None and not on_gpu:
-        raise policy.refusal(f"The Trainer's accelerator is {asked[0].type}")
-    return hardware, [torch.device("cuda", index) for index in range(len(hardware.cards))]
+        raise policy.violation(f"The Trainer's accelerator is {asked[0].type}")
+    return hardware, [torch.device("cuda", index) for index in range(len(hardware.gpus))]
 
 
 def _base(namespace: str, is_parallel: bool) -> Any:

@@ -3,9 +3,10 @@ import os
 from importlib import import_module
 
 import pytest
+import pytorch_lightning as pl
 import torch
 from fake_gpus import FakeHost, uuid
-from foreign_project import NAMESPACES
+from foreign_project import NAMESPACES, QUIET, loader, module
 from run_support import compose
 
 from lightning_interventions import DevicePolicy, InterventionStrategy
@@ -21,14 +22,14 @@ def host(monkeypatch, tmp_path):
     return FakeHost(monkeypatch, tmp_path)
 
 
-def refusal(choice=PROTOCOL_POLICY):
+def error_of(choice=PROTOCOL_POLICY):
     with pytest.raises(InterventionError) as error:
         claim_hardware(choice)
     return str(error.value)
 
 
 @pytest.mark.parametrize("choice", ["timan107", "auto", "any"])
-def test_it_takes_an_authorised_card_and_opens_no_other(host, choice):
+def test_it_takes_an_authorised_gpu_and_opens_no_other(host, choice):
     hardware = build_hardware(compose(f"hardware={choice}"))
     assert hardware.policy == PROTOCOL_POLICY
     assert os.environ["CUDA_VISIBLE_DEVICES"] == uuid(5)
@@ -38,7 +39,7 @@ def test_it_takes_an_authorised_card_and_opens_no_other(host, choice):
     assert (record["host"], record["visible_devices"]) == ("timan107", uuid(5))
     assert record["cards"] == [{"name": "NVIDIA GeForce GTX 1080", "index": 5, "uuid": uuid(5)}]
     hardware.limit_memory(hardware.device)
-    assert host.memory_shares == [0.8]
+    assert host.memory_fractions == [0.8]
 
 
 @pytest.mark.parametrize("visible", ["7", uuid(7), uuid(7)[:12]])
@@ -49,42 +50,42 @@ def test_an_authorised_visibility_narrows_the_choice(host, visible):
 
 
 @pytest.mark.parametrize("visible", ["0", "6", "5,6", "", uuid(0)])
-def test_a_conflicting_visibility_is_refused(host, visible):
+def test_a_conflicting_visibility_is_an_error(host, visible):
     os.environ["CUDA_VISIBLE_DEVICES"] = visible
-    assert refusal() == (
+    assert error_of() == (
         f"CUDA_VISIBLE_DEVICES is {visible!r}, and the device policy allows only a GTX 1080 at 5 or 7 of timan107."
     )
     assert host.cuda_sees is None
 
 
-def test_a_1080_ti_is_another_card(host):
+def test_a_1080_ti_is_another_gpu(host):
     host.names[5] = "NVIDIA GeForce GTX 1080 Ti"
     host.names[7] = "GeForce GTX 1080 Ti"
-    assert "GPU 5 is a NVIDIA GeForce GTX 1080 Ti; GPU 7 is a GeForce GTX 1080 Ti, and" in refusal()
+    assert "GPU 5 is a NVIDIA GeForce GTX 1080 Ti; GPU 7 is a GeForce GTX 1080 Ti, and" in error_of()
     host.names[7] = "GeForce GTX 1080"
-    assert claim_hardware(PROTOCOL_POLICY).cards[0].index == 7
+    assert claim_hardware(PROTOCOL_POLICY).gpus[0].index == 7
 
 
-def test_missing_cards_and_a_missing_driver_are_refused(host):
+def test_missing_gpus_and_a_missing_driver_are_errors(host):
     del host.names[4:]
-    assert "GPU 5 cannot be found" in refusal()
+    assert "GPU 5 cannot be found" in error_of()
     host.has_driver = False
-    assert "No NVIDIA driver" in refusal("auto")
+    assert "No NVIDIA driver" in error_of("auto")
 
 
 @pytest.mark.parametrize("start", [torch.cuda.init.__name__, "is_available"])
-def test_cuda_that_has_started_on_other_cards_is_refused(host, start):
+def test_cuda_that_has_started_on_other_gpus_is_an_error(host, start):
     getattr(torch.cuda, start)()
-    assert f"already started on {uuid(0)}" in refusal()
+    assert f"already started on {uuid(0)}" in error_of()
 
 
-def test_a_build_without_pascal_kernels_is_refused_with_the_install_command(host):
+def test_a_build_without_pascal_kernels_is_an_error_with_the_install_command(host):
     host.architectures = ["sm_75", "sm_80", "compute_120"]
-    assert "no kernels for the NVIDIA GeForce GTX 1080: run `pip install" in refusal()
-    assert "/whl/cu126" in refusal()
+    assert "no kernels for the NVIDIA GeForce GTX 1080: run `pip install" in error_of()
+    assert "/whl/cu126" in error_of()
 
 
-def test_which_builds_run_on_which_cards():
+def test_which_builds_run_on_which_gpus():
     assert runs_on(["sm_60"], (6, 1))
     assert runs_on(["compute_90"], (12, 0))
     assert not runs_on(["sm_50", "sm_70", "compute_70"], (6, 1))
@@ -92,32 +93,32 @@ def test_which_builds_run_on_which_cards():
 
 
 @pytest.mark.parametrize(
-    ("card", "is_old"),
+    ("gpu", "is_old"),
     [("GeForce GTX 1080", True), ("Tesla V100-SXM2", True), ("GeForce GTX 1660", False), ("H100 80GB HBM3", False)],
 )
-def test_setup_installs_a_build_for_the_card(tmp_path, card, is_old):
+def test_setup_installs_a_build_for_the_gpu(tmp_path, gpu, is_old):
     (tmp_path / "0000:01:00.0").mkdir()
-    (tmp_path / "0000:01:00.0" / "information").write_text(f"Model: \t\t NVIDIA {card}\nIRQ: \t 42\n")
+    (tmp_path / "0000:01:00.0" / "information").write_text(f"Model: \t\t NVIDIA {gpu}\nIRQ: \t 42\n")
     assert ("cu126" in pip_arguments(tmp_path)) is is_old
 
 
-def test_a_card_that_another_program_uses_is_passed_over(host):
+def test_a_gpu_that_another_program_uses_is_passed_over(host):
     host.busy = {5}
-    assert claim_hardware("auto").cards[0].index == 7
+    assert claim_hardware("auto").gpus[0].index == 7
 
 
-def test_a_process_keeps_its_card_for_the_next_run(host):
+def test_a_process_keeps_its_gpu_for_the_next_run(host):
     host.busy = {5}
     first = claim_hardware("auto")
     host.busy = set()
     assert claim_hardware("auto") == first
 
 
-def test_two_jobs_get_a_card_each_and_a_third_waits_until_one_dies(host):
+def test_two_jobs_get_a_gpu_each_and_a_third_waits_until_one_dies(host):
     fork = multiprocessing.get_context("fork")
 
     def job(pipe):
-        pipe.send(claim_hardware("auto").cards[0].index)
+        pipe.send(claim_hardware("auto").gpus[0].index)
         pipe.recv()
 
     def start():
@@ -127,55 +128,66 @@ def test_two_jobs_get_a_card_each_and_a_third_waits_until_one_dies(host):
 
     jobs = [start(), start()]
     try:
-        cards = [pipe.poll(60) and pipe.recv() for _, pipe in jobs]
-        assert sorted(cards) == [5, 7]
+        gpus = [pipe.poll(60) and pipe.recv() for _, pipe in jobs]
+        assert sorted(gpus) == [5, 7]
         jobs.append(start())
         assert not jobs[2][1].poll(0.5)
         jobs[1][0].kill()
         assert jobs[2][1].poll(60)
-        assert jobs[2][1].recv() == cards[1]
+        assert jobs[2][1].recv() == gpus[1]
     finally:
         for process, _ in jobs:
             process.kill()
 
 
-def test_the_cpu_on_that_host_hides_every_card(host):
-    assert claim_hardware("cpu").device.type == "cpu"
-    assert not torch.cuda.is_available()
+def test_a_cpu_fit_on_that_host_hides_every_gpu_while_it_runs(host):
+    options = QUIET | {"max_steps": 1, "enable_checkpointing": False, "limit_val_batches": 0}
+    pl.Trainer(strategy=InterventionStrategy(), **options).fit(module("pytorch_lightning"), loader())
+    assert host.cuda_sees == []
+    assert "CUDA_VISIBLE_DEVICES" not in os.environ
 
 
-def test_another_host_is_refused_by_the_policy_and_served_by_auto(monkeypatch, tmp_path):
+@pytest.mark.parametrize(("own_process", "seen"), [(True, 0), (False, 8)])
+def test_elsewhere_only_a_commands_own_process_loses_its_gpus(monkeypatch, tmp_path, own_process, seen):
+    host = FakeHost(monkeypatch, tmp_path, host="laptop")
+    with claim_hardware("cpu").hide_gpus(own_process):
+        torch.cuda.is_available()
+    assert len(host.cuda_sees) == seen
+    assert "CUDA_VISIBLE_DEVICES" not in os.environ
+
+
+def test_another_host_is_an_error_by_the_policy_and_served_by_auto(monkeypatch, tmp_path):
     FakeHost(monkeypatch, tmp_path, host="timan1070")
-    assert refusal().startswith("This host is timan1070")
+    assert error_of().startswith("This host is timan1070")
     os.environ["CUDA_VISIBLE_DEVICES"] = "3,4"
-    assert [card.index for card in claim_hardware("auto").cards] == [7]
-    assert [card.index for card in claim_hardware("auto", count=2).cards] == [7, 6]
+    assert [gpu.index for gpu in claim_hardware("auto").gpus] == [7]
+    assert [gpu.index for gpu in claim_hardware("auto", count=2).gpus] == [7, 6]
 
 
 def test_another_labs_policy_by_uuid(host):
     hardware = claim_hardware(DevicePolicy([uuid(1), uuid(2), 3], model="1080 Ti", count=2))
-    assert [card.index for card in hardware.cards] == host.cuda_sees == [1, 2]
+    assert [gpu.index for gpu in hardware.gpus] == host.cuda_sees == [1, 2]
 
 
 @pytest.mark.parametrize(
     "arguments", [{"devices": []}, {"devices": [-1]}, {"devices": ["5"]}, {"devices": 5, "count": 2}]
 )
-def test_a_bad_policy_is_refused(arguments):
+def test_a_bad_policy_is_an_error(arguments):
     with pytest.raises(InterventionError):
         DevicePolicy(**arguments)
 
 
 @pytest.mark.parametrize("namespace", NAMESPACES)
-def test_a_default_trainer_on_that_host_takes_one_authorised_card(host, namespace):
+def test_a_default_trainer_on_that_host_takes_one_authorised_gpu(host, namespace):
     trainer = import_module(namespace).Trainer(strategy=InterventionStrategy(), logger=False)
     assert (trainer.strategy.root_device, trainer.world_size) == (torch.device("cuda", 0), 1)
     assert host.cuda_sees == [5]
     assert host.opened == {5, 7}
 
 
-def test_a_driver_too_old_for_the_build_is_refused_with_the_install_command(host, monkeypatch):
+def test_a_driver_too_old_for_the_build_is_an_error_with_the_install_command(host, monkeypatch):
     def too_old():
         raise RuntimeError("The NVIDIA driver on your system is too old. Please update it.")
 
     monkeypatch.setattr(torch.cuda, "init", too_old)
-    assert "(The NVIDIA driver on your system is too old): for an older driver" in refusal("auto")
+    assert "(The NVIDIA driver on your system is too old): for an older driver" in error_of("auto")

@@ -9,7 +9,7 @@ from lightning_interventions.errors import InterventionError
 from lightning_interventions.experiments.common.checks import Config
 from lightning_interventions.experiments.train.config import device_policy
 from lightning_interventions.experiments.train.protocol import IMAGES, setting_violations, source_violations
-from lightning_interventions.strategy.devices.nvml import allowed_cards
+from lightning_interventions.strategy.devices.nvml import allowed_gpus
 from lightning_interventions.strategy.devices.policy import PROTOCOL_POLICY, short_host_name
 
 from .audit import audit
@@ -35,8 +35,8 @@ def require_protocol(configs: list[Config], source: dict[str, Any]) -> None:
     policy = PROTOCOL_POLICY
     if device_policy(configs[0]["hardware"]) != policy:
         found = f"hardware.kind is {configs[0]['hardware']['kind']} on {short_host_name()}"
-        raise InterventionError(f"{policy.refusal(found)} {INSTEAD}")
-    allowed_cards(policy)
+        raise InterventionError(f"{policy.violation(found)} {INSTEAD}")
+    allowed_gpus(policy)
 
 
 def read_prerequisites(path: Path) -> dict[str, str]:

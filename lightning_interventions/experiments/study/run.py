@@ -44,7 +44,7 @@ def study(config: Config, subject: Subject) -> tuple[dict[str, Any], Path]:
         threads = config["threads"] or subject.threads or max(cores // (config["workers"] or 1), 1)
         facts = {"threads": threads, "hardware": hardware.record(), "versions": versions()}
         manifest = store.claim({"fingerprint": json_digest(survey.pop("prints"))} | survey | facts)
-        workers = config["workers"] or (1 if hardware.cards else max(cores // manifest["threads"], 1))
+        workers = config["workers"] or (1 if hardware.gpus else max(cores // manifest["threads"], 1))
         workers = min(workers, branches.most_at_once(config))  # an idle worker would still load torch
         shows_bar = config["progress_bar"] and workers == 1 and sys.stdout.isatty()
         schedule = Schedule(replace(laboratory, threads=manifest["threads"], shows_bar=shows_bar), workers)

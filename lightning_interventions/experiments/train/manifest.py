@@ -21,7 +21,7 @@ def new_manifest(
 ) -> dict[str, Any]:
     cells = activations_per_image(config["depth"], data.size) * len(data.train) * config["epochs"]
     path = choose_path(config["execution"], hardware.device, cells * rule.elementwise_cost)
-    processes = 1 if hardware.cards else config["hardware"]["devices"]
+    processes = 1 if hardware.gpus else config["hardware"]["devices"]
     return {
         "config": config,
         "data": {

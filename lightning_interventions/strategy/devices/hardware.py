@@ -2,6 +2,7 @@
 
 import os
 import platform
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,12 @@ import torch
 
 from lightning_interventions.console import is_first_rank
 from lightning_interventions.errors import InterventionError
+from lightning_interventions.reproducibility.settings import variable_set
 
 from .leases import lease
-from .nvml import Gpu, allowed_cards, nvml, read_card
-from .policy import DevicePolicy, implied_policy, short_host_name
-from .torch_build import DEFAULT_BUILD_CAPABILITY, TORCH, TORCH_FOR_OLD_CARDS, runs_on
+from .nvml import Gpu, allowed_gpus, nvml, read_gpu
+from .policy import PROTOCOL_POLICY, DevicePolicy, implied_policy, short_host_name
+from .torch_build import DEFAULT_BUILD_CAPABILITY, TORCH, TORCH_FOR_OLD_GPUS, runs_on
 
 KINDS = ("auto", "any", "cpu")
 REINSTALL = "pip install --force-reinstall"
@@ -23,48 +25,57 @@ REINSTALL = "pip install --force-reinstall"
 
 @dataclass(frozen=True)
 class Hardware:
-    """The devices of one run: `cards`, or the CPU if there are none."""
+    """The devices of one run: `gpus`, or the CPU if there are none."""
 
-    cards: list[Gpu] = field(default_factory=list)
+    gpus: list[Gpu] = field(default_factory=list)
     policy: DevicePolicy | None = None
 
     @property
     def device(self) -> torch.device:
-        return torch.device("cuda", 0) if self.cards else torch.device("cpu")
+        return torch.device("cuda", 0) if self.gpus else torch.device("cpu")
 
     def __str__(self) -> str:
-        return ", ".join(f"{card.name} (GPU {card.index})" for card in self.cards) or f"CPU ({processor_name()})"
+        return ", ".join(f"{gpu.name} (GPU {gpu.index})" for gpu in self.gpus) or f"CPU ({processor_name()})"
 
     def record(self) -> dict[str, Any]:
         return {
             "host": short_host_name(),
             "device": self.device.type,
             "processor": processor_name(),
-            "cards": [asdict(card) for card in self.cards],
+            "cards": [asdict(gpu) for gpu in self.gpus],
             "visible_devices": os.environ.get("CUDA_VISIBLE_DEVICES"),
             "policy": self.policy and asdict(self.policy),
         }
 
+    def hide_gpus(self, own_process: bool = False) -> AbstractContextManager[None]:
+        """Keeps a block that runs on the CPU off the GPUs: even a backward pass opens every visible one.
+
+        CUDA reads the visibility once, so a process that starts it in the block never sees a GPU again. They are
+        therefore hidden only in a command's `own_process`, and on the protocol's host, where they are other people's.
+        """
+        if self.gpus or not (own_process or PROTOCOL_POLICY.is_on_its_host()):
+            return nullcontext()
+        return variable_set("CUDA_VISIBLE_DEVICES", "")
+
     def limit_memory(self, device: torch.device) -> None:
         if self.policy is not None and self.policy.memory_gib is not None:
-            share = self.policy.memory_gib * 2**30 / torch.cuda.get_device_properties(device).total_memory
-            torch.cuda.set_per_process_memory_fraction(min(share, 1.0), device)
+            fraction = self.policy.memory_gib * 2**30 / torch.cuda.get_device_properties(device).total_memory
+            torch.cuda.set_per_process_memory_fraction(min(fraction, 1.0), device)
 
 
 def claim_hardware(choice: DevicePolicy | str = "auto", count: int = 1) -> Hardware:
     """Take the devices that `choice` allows, or refuse. Call this before anything else asks about CUDA.
 
     Args:
-        choice: a policy; "cpu"; "any" for the first visible cards, or else the CPU; or "auto", which is the
+        choice: a policy; "cpu"; "any" for the first visible GPUs, or else the CPU; or "auto", which is the
             protocol's policy on its host and "any" elsewhere.
-        count: how many cards to take, where `choice` is not a policy.
+        count: how many GPUs to take, where `choice` is not a policy.
     """
     if isinstance(choice, DevicePolicy):
         return _claim_by_policy(choice)
     if choice not in KINDS:
         raise InterventionError(f"Unknown hardware {choice!r}: choose {', '.join(KINDS)}, or a DevicePolicy.")
     if choice == "cpu":
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # even a fit on the CPU starts CUDA, which opens every visible card
         return Hardware()
     if policy := implied_policy(choice, count):
         return _claim_by_policy(policy)
@@ -72,10 +83,10 @@ def claim_hardware(choice: DevicePolicy | str = "auto", count: int = 1) -> Hardw
         return Hardware()
     if count > torch.cuda.device_count():
         raise InterventionError(f"{count} GPUs were asked for, and {torch.cuda.device_count()} are visible.")
-    return Hardware([visible_card(index) for index in range(count)])
+    return Hardware([visible_gpu(index) for index in range(count)])
 
 
-def visible_card(index: int) -> Gpu:
+def visible_gpu(index: int) -> Gpu:
     """CUDA's device `index`, which this torch build must be able to run on."""
     _start_cuda()
     properties = torch.cuda.get_device_properties(index)
@@ -84,12 +95,12 @@ def visible_card(index: int) -> Gpu:
         is_old = capability < DEFAULT_BUILD_CAPABILITY
         raise InterventionError(
             f"torch {torch.__version__} has no kernels for the {properties.name}: run "
-            f"`{REINSTALL} {TORCH_FOR_OLD_CARDS if is_old else TORCH}`."
+            f"`{REINSTALL} {TORCH_FOR_OLD_GPUS if is_old else TORCH}`."
         )
     try:
         with nvml():
-            return read_card(_uuid(index))
-    except pynvml.NVMLError:  # NVML does not list a MIG slice as a card
+            return read_gpu(_uuid(index))
+    except pynvml.NVMLError:  # NVML does not list a MIG slice as a GPU
         return Gpu(properties.name, index, _uuid(index))
 
 
@@ -101,33 +112,33 @@ def processor_name() -> str:
 
 
 def _claim_by_policy(policy: DevicePolicy) -> Hardware:
-    cards = allowed_cards(policy)
-    if torch.cuda.is_initialized():  # a process cannot change cards, so it must already see just the right ones
-        by_uuid = {card.uuid: card for card in cards}
+    gpus = allowed_gpus(policy)
+    if torch.cuda.is_initialized():  # a process cannot change GPUs, so it must already see just the right ones
+        by_uuid = {gpu.uuid: gpu for gpu in gpus}
         seen = _seen_uuids()
         if len(seen) != policy.count or not by_uuid.keys() >= set(seen):
-            raise policy.refusal(f"CUDA has already started on {', '.join(seen)}")
-        cards = [by_uuid[uuid] for uuid in seen]
+            raise policy.violation(f"CUDA has already started on {', '.join(seen)}")
+        gpus = [by_uuid[uuid] for uuid in seen]
     if is_first_rank():
-        cards = lease(cards, policy.count)
-    elif len(cards) != policy.count:  # the other ranks of a DDP run use what the first has leased
-        raise policy.refusal(f"CUDA_VISIBLE_DEVICES must name exactly this run's {policy.count} cards")
-    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(card.uuid for card in cards)
+        gpus = lease(gpus, policy.count)
+    elif len(gpus) != policy.count:  # the other ranks of a DDP run use what the first has leased
+        raise policy.violation(f"CUDA_VISIBLE_DEVICES must name exactly this run's {policy.count} GPUs")
+    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.uuid for gpu in gpus)
 
     # torch.cuda.is_available() can fix the visibility and leave no sign, so only this check can tell.
-    if (seen := _seen_uuids()) != [card.uuid for card in cards]:
-        raise policy.refusal(f"CUDA had already started on {', '.join(seen)} (ask about CUDA only afterwards)")
-    return Hardware([visible_card(index) for index in range(len(cards))], policy)
+    if (seen := _seen_uuids()) != [gpu.uuid for gpu in gpus]:
+        raise policy.violation(f"CUDA had already started on {', '.join(seen)} (ask about CUDA only afterwards)")
+    return Hardware([visible_gpu(index) for index in range(len(gpus))], policy)
 
 
 def _start_cuda() -> None:
-    """Creates no context on any card."""
+    """Creates no context on any GPU."""
     try:
         torch.cuda.init()
     except (RuntimeError, AssertionError) as error:  # the second is a build without CUDA
         raise InterventionError(
             f"torch {torch.__version__} cannot start CUDA ({str(error).partition('.')[0]}): "
-            f"for an older driver or card, run `{REINSTALL} {TORCH_FOR_OLD_CARDS}`."
+            f"for an older driver or GPU, run `{REINSTALL} {TORCH_FOR_OLD_GPUS}`."
         ) from error
 
 

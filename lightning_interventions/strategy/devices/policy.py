@@ -10,15 +10,15 @@ from lightning_interventions.errors import InterventionError
 
 @dataclass(frozen=True)
 class DevicePolicy:
-    """Allows some of a host's cards, and refuses everything else.
+    """Allows some of a host's GPUs, and refuses everything else.
 
     Args:
-        devices: indices as `nvidia-smi` shows them, or UUIDs. Slurm and containers renumber the cards,
+        devices: indices as `nvidia-smi` shows them, or UUIDs. Slurm and containers renumber the GPUs,
             so use UUIDs there.
-        model: how the card's name must end, such as "GTX 1080". A "GTX 1080 Ti" does not match that.
+        model: how the GPU's name must end, such as "GTX 1080". A "GTX 1080 Ti" does not match that.
         host: the short host name.
-        memory_gib: the most that torch may allocate on a card.
-        count: how many of the cards one run takes.
+        memory_gib: the most that torch may allocate on a GPU.
+        count: how many of the GPUs one run takes.
     """
 
     devices: Sequence[int | str]
@@ -37,7 +37,7 @@ class DevicePolicy:
             if not isinstance(getattr(self, name), str | None):
                 raise InterventionError(f"A policy's {name} is text: put {getattr(self, name)!r} in quotes.")
         if not 1 <= self.count <= len(self.devices):
-            raise InterventionError(f"A run cannot take {self.count} of the policy's {len(self.devices)} cards.")
+            raise InterventionError(f"A run cannot take {self.count} of the policy's {len(self.devices)} GPUs.")
         if self.memory_gib is not None and not self.memory_gib > 0:
             raise InterventionError(f"memory_gib must be positive, not {self.memory_gib}.")
 
@@ -47,9 +47,9 @@ class DevicePolicy:
     def is_on_its_host(self) -> bool:
         return self.host is None or short_host_name() == self.host.partition(".")[0].lower()
 
-    def refusal(self, found: str) -> InterventionError:
-        cards = f"a {self.model or 'GPU'} at {' or '.join(map(str, self.devices))}"
-        return InterventionError(f"{found}, and the device policy allows only {cards} of {self.host or 'this host'}.")
+    def violation(self, found: str) -> InterventionError:
+        gpus = f"a {self.model or 'GPU'} at {' or '.join(map(str, self.devices))}"
+        return InterventionError(f"{found}, and the device policy allows only {gpus} of {self.host or 'this host'}.")
 
 
 def short_host_name() -> str:
@@ -60,6 +60,6 @@ PROTOCOL_POLICY = DevicePolicy(devices=(5, 7), model="GTX 1080", host="timan107"
 
 
 def implied_policy(kind: str, count: int = 1) -> DevicePolicy | None:
-    """On the protocol's host, `auto` means its policy, and so does `any` unless the user has named the cards."""
+    """On the protocol's host, `auto` means its policy, and so does `any` unless the user has named the GPUs."""
     is_implied = kind == "auto" or (kind == "any" and "CUDA_VISIBLE_DEVICES" not in os.environ)
     return replace(PROTOCOL_POLICY, count=count) if is_implied and PROTOCOL_POLICY.is_on_its_host() else None

@@ -1,4 +1,4 @@
-"""Whether a torch build can run on a card, and which build can.
+"""Whether a torch build can run on a GPU, and which build can.
 
 Run as a script, before anything is installed, it prints pip's arguments for this machine.
 """
@@ -10,9 +10,9 @@ from pathlib import Path
 
 TORCH = "torch==2.14.1 torchvision==0.29.1"
 # The last build with Maxwell, Pascal and Volta kernels. The default one needs Turing.
-TORCH_FOR_OLD_CARDS = f"{TORCH} --index-url https://download.pytorch.org/whl/cu126"
+TORCH_FOR_OLD_GPUS = f"{TORCH} --index-url https://download.pytorch.org/whl/cu126"
 DEFAULT_BUILD_CAPABILITY = (7, 5)
-_OLD_CARD = re.compile(
+_OLD_GPU = re.compile(
     r"Model:.*(GTX? (7[45]|9\d|10\d)\d|TITAN (X|V)|Tesla [MPV]\d|Quadro (M|P|GP|GV)\d|P10\d-|MX[1-3]\d\d)",
     re.IGNORECASE,
 )
@@ -29,9 +29,9 @@ def runs_on(architectures: Sequence[str], capability: tuple[int, int]) -> bool:
 
 
 def pip_arguments(driver: Path = Path("/proc/driver/nvidia/gpus")) -> str:
-    """Goes by the driver's list of names, since `nvidia-smi` would open every card on a shared host."""
-    has_old_card = any(_OLD_CARD.search(card.read_text()) for card in driver.glob("*/information"))
-    return TORCH_FOR_OLD_CARDS if has_old_card else TORCH
+    """Goes by the driver's list of names, since `nvidia-smi` would open every GPU on a shared host."""
+    has_old_gpu = any(_OLD_GPU.search(gpu.read_text()) for gpu in driver.glob("*/information"))
+    return TORCH_FOR_OLD_GPUS if has_old_gpu else TORCH
 
 
 if __name__ == "__main__":
