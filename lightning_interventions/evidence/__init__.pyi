@@ -20,5 +20,5 @@ from .ranking import Calibration as Calibration
 from .ranking import Ranking as Ranking
 from .ranking import improvement_per_displacement as improvement_per_displacement
 from .ranking import rank as rank
-from .support import Stability as Stability
-from .support import support_stability as support_stability
+from .stability import Stability as Stability
+from .stability import support_stability as support_stability

@@ -18,14 +18,23 @@ Level = float | tuple[float, float]
 
 @dataclass(frozen=True)
 class Coupling:
-    """Each tensor has a value for each example. The gaps bound the sample; add a radius for the population."""
+    """How far apart two networks are under the same noise, as `couple` returns it.
+
+    Each tensor has a value for each example. The gaps bound the sample; add a radius for the population.
+
+    Args:
+        bound: A bound on the 2-norm of the difference of the logits.
+        distance: `D`, the largest measured difference of any logit.
+        margins: `m`, the first network's margins under the noise.
+
+    >>> distance = torch.tensor([0.25, 0.25])
+    >>> Coupling(2 * distance, distance, margins=torch.tensor([3.0, 0.1])).accuracy_gap()
+    0.5
+    """
 
     bound: Tensor
-    """On the 2-norm of the difference of the logits."""
     distance: Tensor
-    """The largest difference of any logit, as measured."""
     margins: Tensor
-    """The first network's, under the draws."""
 
     def accuracy_gap(self, threshold: float | None = None) -> float:
         """A bound on the difference of the accuracies: `P(|m| <= 2t) + E[D] / t`.
@@ -33,14 +42,14 @@ class Coupling:
         With no threshold `t`, it is `P(|m| <= 2 max D)`.
         """
         if threshold is None:
-            return self._share_within(float(self.distance.max()))
-        return self._share_within(_positive("threshold", threshold)) + float(self.distance.mean()) / threshold
+            return self._fraction_within(float(self.distance.max()))
+        return self._fraction_within(_positive("threshold", threshold)) + float(self.distance.mean()) / threshold
 
     def ramp_gap(self, width: float) -> float:
         """A bound on the difference of the means of `clamp(margin / width, 0, 1)`."""
         return 2 * float(self.distance.mean()) / _positive("width", width)
 
-    def _share_within(self, distance: float) -> float:
+    def _fraction_within(self, distance: float) -> float:
         return int((self.margins.abs() <= 2 * distance).sum()) / len(self.margins)
 
 
@@ -54,28 +63,51 @@ def couple(
     sigma: Level = 0.0,
     xi: Level = 0.0,
 ) -> Coupling:
-    """Compare two networks of the same widths, which may differ in parameters, damping, activation and noise."""
+    """Run two networks under the same noise draws, and bound the difference of their logits.
+
+    Args:
+        first: A network that `certify` covers.
+        second: One of the same widths. Its parameters, damping and activation may differ.
+        inputs: One batch of examples.
+        labels: Their class indices.
+        draws: Standard normal noise for those examples, from `noise_draws`.
+        sigma: The standard deviation of the noise after each activation, or one for each network.
+        xi: The same, for the noise on the input.
+
+    Returns:
+        The bound beside the measured distance, for each example.
+
+    >>> from lightning_interventions.evidence import noise_draws
+    >>> first, second = (nn.Sequential(nn.Linear(2, 8), nn.ReLU(), nn.Linear(8, 2)) for _ in range(2))
+    >>> inputs, labels = torch.randn(5, 2), torch.zeros(5, dtype=torch.int64)
+    >>> coupling = couple(first, second, inputs, labels, noise_draws(first, 5), sigma=0.1)
+    >>> bool((coupling.distance <= coupling.bound).all())
+    True
+    """
     layers, others = layers_of(first), layers_of(second)
     shapes = [[tuple(layer.weight.shape) for layer in each] for each in (layers, others)]
     if shapes[0] != shapes[1]:
-        raise InterventionError(f"The two networks differ in form: their layers are {shapes[0]} and {shapes[1]}.")
+        raise InterventionError(f"The two networks differ in shape: their layers are {shapes[0]} and {shapes[1]}.")
     (sigma, other_sigma), (xi, other_xi) = _pair("sigma", sigma), _pair("xi", xi)
     inputs = as_rows(layers, inputs)
     at_input, *hidden = checked_draws(layers, draws, len(inputs))
     own, other = inputs + xi * at_input, inputs + other_xi * at_input
     bound = abs(xi - other_xi) * at_input.norm(dim=1)
     # The head is a layer with no activation, damping or noise, so one recurrence serves all.
-    for layer, twin, draw in zip(layers, others, [*hidden, torch.zeros(len(inputs), 1)], strict=True):
-        drive = twin.drive(other)
-        response = twin.activation(drive)
-        parameters = operator_norm(layer.weight - twin.weight) * other.norm(dim=1) + (layer.bias - twin.bias).norm()
-        bound = (
-            layer.damping * (layer.norm * bound + parameters + (layer.activation(drive) - response).norm(dim=1))
-            + abs(layer.damping - twin.damping) * response.norm(dim=1)
-            + abs(layer.damping * sigma - twin.damping * other_sigma) * draw.norm(dim=1)
+    for layer, other_layer, draw in zip(layers, others, [*hidden, torch.zeros(len(inputs), 1)], strict=True):
+        preactivation = other_layer.preactivation(other)
+        response = other_layer.activation(preactivation)
+        parameters = (
+            operator_norm(layer.weight - other_layer.weight) * other.norm(dim=1)
+            + (layer.bias - other_layer.bias).norm()
         )
-        own = layer.damping * (layer.activation(layer.drive(own)) + sigma * draw)
-        other = twin.damping * (response + other_sigma * draw)
+        bound = (
+            layer.damping * (layer.norm * bound + parameters + (layer.activation(preactivation) - response).norm(dim=1))
+            + abs(layer.damping - other_layer.damping) * response.norm(dim=1)
+            + abs(layer.damping * sigma - other_layer.damping * other_sigma) * draw.norm(dim=1)
+        )
+        own = layer.damping * (layer.activation(layer.preactivation(own)) + sigma * draw)
+        other = other_layer.damping * (response + other_sigma * draw)
     return Coupling(bound, (own - other).abs().amax(1), margins(own, labels))
 
 

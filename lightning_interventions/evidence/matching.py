@@ -19,13 +19,22 @@ Range = tuple[float, float]
 
 @dataclass(frozen=True)
 class Match:
+    """The candidates that are nearest to a target displacement, as `match` returns them.
+
+    Args:
+        target: The displacement that was asked for.
+        tolerance: How far a candidate may be from it, as a fraction of the target.
+        nearest: The index of each family's nearest candidate, however far it is; None if the family has none.
+        missing: The families with no candidate within the tolerance.
+
+    >>> match({"noise": [0.001, 0.002], "regrowth": [0.00205]}, target=0.002).chosen
+    {'noise': 1, 'regrowth': 0}
+    """
+
     target: float
     tolerance: float
-    """As a share of the target."""
     nearest: dict[str, int | None]
-    """The index of each family's nearest candidate, however far it is; None if the family has none."""
     missing: list[str]
-    """The families with no candidate within the tolerance."""
 
     @property
     def chosen(self) -> dict[str, int] | None:
@@ -34,7 +43,15 @@ class Match:
 
 
 def match(families: Displacements, target: float, tolerance: float = 0.05) -> Match:
-    """Choose each family's nearest candidate, the first among equals, if all are within `tolerance * target`.
+    """Choose each family's candidate that is nearest to a target displacement, and the first among equals.
+
+    Args:
+        families: For each family's name, its candidates' displacements.
+        target: The displacement at which to compare the families.
+        tolerance: How far a candidate may be from the target, as a fraction of it.
+
+    Returns:
+        The nearest candidates, and the families that have none within the tolerance.
 
     >>> match({"noise": [0.001, 0.0016], "regrowth": [0.0025, 0.004]}, target=0.0025).missing
     ['noise']
@@ -65,7 +82,20 @@ def is_within(displacement: float, target: float, tolerance: float) -> bool:
 
 
 def shared_targets(families: Displacements, tolerance: float = 0.05) -> list[Range]:
-    """The ranges of targets that `match` would match, in rising order. Overlapping spans are not enough."""
+    """Find every target at which `match` has a candidate of each family. Overlapping spans are not enough.
+
+    Args:
+        families: For each family's name, its candidates' displacements.
+        tolerance: How far a candidate may be from the target, as a fraction of it.
+
+    Returns:
+        The ranges of those targets, as (low, high) pairs in rising order.
+
+    >>> shared_targets({"noise": [1.0, 3.0], "regrowth": [2.0]})
+    []
+    >>> shared_targets({"noise": [3.0], "regrowth": [3.0]}, tolerance=0.5)
+    [(2.0, 6.0)]
+    """
     _require_displacements(families)
     require_probability("tolerance", tolerance)
     shared = [(0.0, float("inf"))]

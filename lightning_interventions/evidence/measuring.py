@@ -21,10 +21,26 @@ Batches = Iterable[Any]
 def accuracy(
     model: nn.Module, batches: Batches, *, sigma: float = 0.0, xi: float = 0.0, seed: int = 0, sites: Patterns = None
 ) -> float:
-    """The share classified correctly with noise `xi` on the inputs and `sigma` at the sites.
+    """Measure a classifier's accuracy under Gaussian noise. Ties go to the smallest class.
 
-    Ties go to the smallest class. Models with the same sites meet the same draws, given the same batches and
-    seed. The model, its mode and the global generators are left as they were.
+    The model, its mode and the global random generators are left as they were.
+
+    Args:
+        model: Any module that returns a logit for each example and class.
+        batches: A loader or a list of batches, each of which begins with the inputs and the labels.
+        sigma: The standard deviation of the noise at the hook points.
+        xi: The standard deviation of the noise on the inputs.
+        seed: Models with the same hook points meet the same draws, given the same batches and seed.
+        sites: Name patterns of the hook points; by default the hidden activations.
+
+    Returns:
+        The fraction of the examples that are classified correctly.
+
+    >>> model = nn.Sequential(nn.Linear(2, 8), nn.ReLU(), nn.Linear(8, 3))
+    >>> inputs = torch.randn(100, 2)
+    >>> batches = [(inputs, model(inputs).argmax(1))]
+    >>> accuracy(model, batches), accuracy(model, batches, sigma=5.0) < 1
+    (1.0, True)
     """
     require_number("xi", xi)
     device, generator = next(model.parameters()).device, stream(seed, "evaluation", "inputs")
@@ -46,13 +62,25 @@ def accuracy(
 
 
 def margins(logits: Tensor, labels: Tensor) -> Tensor:
-    """Each example's logit for its label, less its best other logit."""
+    """How far each example is from being misclassified.
+
+    Args:
+        logits: A row for each example, and a column for each class.
+        labels: The examples' class indices.
+
+    Returns:
+        Each example's logit for its label, minus its largest other logit.
+
+    >>> margins(torch.tensor([[3.0, 1.0], [3.0, 1.0]]), torch.tensor([0, 1]))
+    tensor([ 2., -2.])
+    """
     _require_logits(logits, labels)
     own = labels.to(logits.device, torch.int64)[:, None]
     return logits.gather(1, own)[:, 0] - logits.scatter(1, own, -torch.inf).amax(1)
 
 
 def labelled(batches: Batches) -> Iterator[tuple[Tensor, Tensor]]:
+    """The inputs and the labels of each batch."""
     examples = 0
     for batch in batches:
         if not (isinstance(batch, tuple | list) and len(batch) > 1 and all(isinstance(x, Tensor) for x in batch[:2])):

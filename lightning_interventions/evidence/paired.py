@@ -12,6 +12,18 @@ from lightning_interventions.errors import InterventionError
 
 @dataclass(frozen=True)
 class PairedBounds:
+    """Confidence bounds on a mean difference, as `paired_bounds` returns them.
+
+    Args:
+        mean: The mean of the differences.
+        lower: A one-sided lower bound on the true mean.
+        upper: A one-sided upper bound on it.
+        count: The number of differences.
+
+    >>> paired_bounds([0.5])
+    PairedBounds(mean=0.5, lower=-inf, upper=inf, count=1)
+    """
+
     mean: float
     lower: float
     upper: float
@@ -19,9 +31,15 @@ class PairedBounds:
 
 
 def paired_bounds(differences: Sequence[float], confidence: float = 0.95) -> PairedBounds:
-    """The mean of one difference a seed, with a lower and an upper bound that each hold alone at `confidence`.
+    """Bound the mean of paired differences by Student's t.
 
-    A single difference has infinite bounds, and a difference that is not finite makes every figure NaN.
+    Args:
+        differences: One difference for each seed.
+        confidence: The chance that each bound, taken alone, holds.
+
+    Returns:
+        The mean and its bounds. A single difference has infinite bounds, and a difference that is not finite makes
+        every figure NaN.
 
     >>> round(paired_bounds([0.01, 0.02, 0.03, 0.02, 0.02]).lower, 4)
     0.0133

@@ -7,9 +7,15 @@ from lightning_interventions.errors import InterventionError
 
 
 def accuracy_radius(accuracies: int, examples: int, delta: float = 0.05) -> float:
-    """`sqrt(ln(2J / delta) / 2n)`: with probability `1 - delta`, all `J` estimates are this close to the truth.
+    """How close to the truth all the accuracies on one held-out sample are, at once.
 
-    `examples` counts independent inputs; more noise draws on the same inputs do not add to it.
+    Args:
+        accuracies: `J`, the number of accuracies that a conclusion might be chosen from.
+        examples: `n`, the number of independent examples. More noise draws on the same inputs do not add to it.
+        delta: The chance that any accuracy is further from the truth than the radius.
+
+    Returns:
+        `sqrt(ln(2J / delta) / 2n)`.
 
     >>> round(accuracy_radius(31, 4000), 6)
     0.029839
@@ -20,7 +26,19 @@ def accuracy_radius(accuracies: int, examples: int, delta: float = 0.05) -> floa
 
 
 def contrast_radius(contrasts: int, examples: int, delta: float = 0.05) -> float:
-    """The same for paired differences declared in advance, which span -1 to 1 and so have twice the radius."""
+    """How close to the truth all the paired differences of accuracies on one held-out sample are, at once.
+
+    Args:
+        contrasts: The number of differences, which must be declared in advance.
+        examples: The number of independent examples.
+        delta: The chance that any difference is further from the truth than the radius.
+
+    Returns:
+        Twice `accuracy_radius`, since a difference spans -1 to 1.
+
+    >>> round(contrast_radius(31, 4000), 4)
+    0.0597
+    """
     require_integer("contrasts", contrasts, least=1)
     return 2 * accuracy_radius(contrasts, examples, delta)
 

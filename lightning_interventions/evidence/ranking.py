@@ -13,10 +13,17 @@ class Calibration:
 
     A candidate at distance `d` from the target is assumed to be within `slope * d + error` of its family's
     accuracy at the target. Nothing here can check that.
+
+    Args:
+        tolerance: The largest such distance, in units of displacement.
+        slopes: Each family's slope.
+        errors: Each family's error.
+
+    >>> Calibration(tolerance=0.25, slopes=(1.0, 1.0)).allowance
+    0.5
     """
 
     tolerance: float
-    """The largest such distance, in units of displacement."""
     slopes: tuple[float, float]
     errors: tuple[float, float] = (0.0, 0.0)
 
@@ -29,11 +36,20 @@ class Calibration:
 
 @dataclass(frozen=True)
 class Ranking:
+    """The comparison of two accuracies, as `rank` returns it.
+
+    Args:
+        verdict: "certified" if the difference exceeds the allowance in size, or else "not resolved".
+        difference: The first accuracy minus the second. If the ranking is certified, its sign says which is higher.
+        allowance: The sum of the two radii and of any calibration.
+
+    >>> rank(0.5, 0.75, radius=0.1)
+    Ranking(verdict='certified', difference=-0.25, allowance=0.2)
+    """
+
     verdict: Literal["certified", "not resolved"]
     difference: float
-    """The first accuracy less the second. If the ranking is certified, its sign says which is higher."""
     allowance: float
-    """What the size of the difference must exceed."""
 
 
 class Efficiency(NamedTuple):
@@ -44,9 +60,16 @@ class Efficiency(NamedTuple):
 def rank(
     first: float, second: float, radius: float | tuple[float, float], calibration: Calibration | None = None
 ) -> Ranking:
-    """Rank two measured accuracies, given their simultaneous radius, or one for each.
+    """Rank two measured accuracies. A certificate is not a measurement: two lower bounds rank nothing.
 
-    A certificate is not a measurement: two lower bounds rank nothing.
+    Args:
+        first: An accuracy, as a fraction.
+        second: The one to compare it with.
+        radius: Their radius from `accuracy_radius`, or one for each.
+        calibration: Give one to rank two families at exactly a target, and not only these two checkpoints.
+
+    Returns:
+        The verdict, with the numbers behind it.
 
     >>> rank(0.97, 0.84, radius=0.03).verdict, rank(0.975, 0.969, radius=0.03).verdict
     ('certified', 'not resolved')
@@ -60,9 +83,20 @@ def rank(
 def improvement_per_displacement(
     improvement: float, displacement: float, *, improvement_error: float = 0.0, displacement_error: float = 0.0
 ) -> Efficiency | None:
-    """The ratio and a bound on its error, or None if the displacement could be zero, where it is undefined.
+    """Divide a gain in accuracy by the displacement that it took.
 
-    With `d` the least possible displacement, the bound is `improvement_error / d + displacement_error / d^2`.
+    Args:
+        improvement: A difference of two accuracies.
+        displacement: How far the weights moved.
+        improvement_error: A bound on the improvement's error.
+        displacement_error: A bound on the displacement's error.
+
+    Returns:
+        The ratio's `value` and a bound on its `error`, which is `improvement_error / d + displacement_error / d^2`
+        for the least possible displacement `d`. None if the displacement could be zero.
+
+    >>> improvement_per_displacement(0.5, 0.25, improvement_error=0.125)
+    Efficiency(value=2.0, error=0.5)
     """
     if not -1 <= improvement <= 1:
         raise InterventionError(f"`improvement` is a difference of two fractions, so it cannot be {improvement!r}.")

@@ -27,7 +27,7 @@ class Snapshot:
     masks: dict[str, Tensor]
     modulation: dict[str, tuple[float, str | None]]
     activations: dict[str, str]
-    """Each site's own activation. A checkpoint does not say."""
+    """Each hook point's own activation. A checkpoint does not say."""
 
 
 def snapshots(before: Source, after: Source) -> tuple[Snapshot, Snapshot]:
@@ -36,12 +36,12 @@ def snapshots(before: Source, after: Source) -> tuple[Snapshot, Snapshot]:
     for name in sorted(first.tensors.keys() | second.tensors.keys()):
         shapes = [tuple(each.tensors[name].shape) if name in each.tensors else "absent" for each in (first, second)]
         if shapes[0] != shapes[1]:
-            raise InterventionError(f"The two networks differ in form: {name} is {shapes[0]}, then {shapes[1]}.")
+            raise InterventionError(f"The two networks differ in shape: {name} is {shapes[0]}, then {shapes[1]}.")
     return first, second
 
 
 def distinct_names(first: Snapshot, second: Snapshot) -> list[str]:
-    """The tensors' names, less the later names of a tensor that is tied in both."""
+    """The tensors' names, without the later names of a tensor that is tied in both."""
     names: dict[Any, str] = {}
     for name in first.tensors:
         pair = first.tensors[name], second.tensors[name]

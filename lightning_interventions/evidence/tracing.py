@@ -1,10 +1,11 @@
-"""Reads a model as alternating linear layers and activations, or refuses it: the proofs cover nothing else."""
+"""Reads a model as alternating linear layers and activations, or raises an error: the proofs cover nothing else."""
 
 import operator
 
 import torch
 from torch import fx, nn
 
+from lightning_interventions._compat.module_hooks import count_forward_hooks
 from lightning_interventions.activations.hook_points import hook_point_of
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.layers.kinds import is_activation
@@ -45,10 +46,10 @@ def modules_in_order(model: nn.Module) -> list[tuple[str, nn.Module]]:
 
 
 def _require_plain(name: str, module: nn.Module) -> None:
-    site = hook_point_of(module)
-    if module._forward_pre_hooks or len(module._forward_hooks) > (site is not None) or "forward" in vars(module):
+    point = hook_point_of(module)
+    if count_forward_hooks(module) > (point is not None) or "forward" in vars(module):
         raise not_covered(f"a hook may change what {name} computes")
-    if site and site.modulated and not is_activation(module):
+    if point and point.modulated and not is_activation(module):
         raise not_covered(f"{name} is modulated, and is not an activation")
 
 

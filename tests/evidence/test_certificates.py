@@ -109,7 +109,7 @@ def test_both_certificates_follow_their_formulas():
         "published": 2 * math.sqrt(2 * math.log(2 * 16 / delta)) * scaled @ np.sqrt([2, 5, 6, 3]),
         "sharp": math.sqrt(2) * scaled @ w,
     }
-    needs = certify(net.module(), class_zero(), delta).needs
+    needs = certify(net.module(), class_zero(), delta).required_margins
     assert {bound: xi * own[0] + sigma * own[1] for bound, own in needs.items()} == pytest.approx(wanted)
 
 
@@ -192,6 +192,15 @@ def modulated(*arguments, **options):
 def test_an_architecture_that_the_proof_does_not_cover_is_refused(build, reason):
     with pytest.raises(InterventionError, match=reason):
         certify(build(), class_zero())
+
+
+def test_a_hook_on_every_module_leaves_no_certificate():
+    model = nn.Sequential(nn.Linear(2, 2), nn.ReLU(), nn.Linear(2, 2))
+    with (
+        nn.modules.module.register_module_forward_hook(lambda *_: None),
+        pytest.raises(InterventionError, match="hook"),
+    ):
+        certify(model, class_zero())
 
 
 @pytest.mark.parametrize(

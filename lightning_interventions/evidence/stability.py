@@ -16,10 +16,19 @@ from .snapshots import Source, distinct_names, is_weight, snapshots
 
 @dataclass(frozen=True)
 class Stability:
+    """Whether a magnitude prune keeps the same positions of a weight before and after a change.
+
+    Args:
+        gap: The least magnitude kept, minus the greatest removed. Infinite if all or none are kept.
+        shift: The largest change of an active weight.
+        same_mask: Whether the same positions are active before and after.
+
+    >>> Stability(gap=1.0, shift=0.4, same_mask=True).stable
+    True
+    """
+
     gap: float
-    """The least magnitude kept, less the greatest removed. Infinite if all or none are kept."""
     shift: float
-    """The largest change of an active weight."""
     same_mask: bool
 
     @property
@@ -29,7 +38,20 @@ class Stability:
 
 
 def support_stability(before: Source, after: Source, fraction: float) -> dict[str, Stability]:
-    """For each weight, under a prune that removes `fraction` of that layer's active positions."""
+    """Check, for each weight, whether a change can alter what a magnitude prune keeps.
+
+    Args:
+        before: A model, a Lightning checkpoint or a `state_dict`, or the path of either.
+        after: The same network after the change, in any of those forms.
+        fraction: The fraction of each layer's active weights that the prune removes.
+
+    Returns:
+        A `Stability` for each weight, by name.
+
+    >>> weight = torch.tensor([[1.0, 2.0], [5.0, 6.0]])
+    >>> support_stability({"weight": weight}, {"weight": weight + 1}, fraction=0.5)
+    {'weight': Stability(gap=3.0, shift=1.0, same_mask=True)}
+    """
     require_number("fraction", fraction, at_most=1)
     first, second = snapshots(before, after)
     found = {}
