@@ -21,8 +21,8 @@ from aalpy.learning_algs import run_EDSM, run_RPNI
 from timing import Row, best_time, command_seconds
 
 from lightning_interventions import repair
-from lightning_interventions.machine_repair.generation import deep_faults, random_machine, random_traces
 from lightning_interventions.machine_repair.machine import UNKNOWN, Machine
+from lightning_interventions.machine_repair.synthetic.random_machines import deep_faults, random_machine, random_traces
 
 LEARNERS = {"RPNI": run_RPNI, "EDSM": run_EDSM}
 LADDER = [round(10 * 2 ** (step / 4)) for step in range(54)]

@@ -1,4 +1,8 @@
-"""Repairs a finite machine from traces. Only `learned` needs torch."""
+"""Repairs a finite-state machine from traces of the real system.
+
+`files` reads what users bring, `solver` proves what the traces determine, and `account` explains the result.
+`learned` holds the neural controller, and is the only part that needs torch. `synthetic` makes problems for it.
+"""
 
 import lazy_loader
 

@@ -15,10 +15,23 @@ UNKNOWN = -1
 
 @dataclass(frozen=True, eq=False)
 class Machine:
-    """`table[state, symbol]` holds a row's value, or `UNKNOWN`.
+    """A deterministic finite-state machine in which some rows may be unknown. `load_machine` reads one from a file.
 
-    The symbols are the actions, whose values are states, and then the observers, whose values are answers.
-    A row's number is its place in the flattened table. An answer named None stands for one not seen so far.
+    The symbols are the actions, whose values are states, followed by the observers, whose values are answers.
+    A row is one state and one symbol, and its number is its place in the flattened table.
+
+    Args:
+        states: The names of the states.
+        actions: The names of the inputs that move the machine from one state to another.
+        observers: The names of the outputs that can be read in each state.
+        answers: For each observer, the names of its answers. None stands for an answer not seen so far.
+        table: `table[state, symbol]` is the index of a row's value, or -1 if the row is unknown.
+
+    Example:
+        >>> import numpy as np
+        >>> switch = Machine(("down", "up"), ("flip",), ("lamp",), (("dark", "lit"),), np.array([[1, 0], [-1, 1]]))
+        >>> switch.run("down", ["flip"], "lamp"), switch.run("up", ["flip"], "lamp")
+        ('lit', None)
     """
 
     states: tuple[str, ...]
@@ -51,7 +64,11 @@ class Machine:
         return np.flatnonzero((self.table != UNKNOWN) & (self.table != table))
 
     def run(self, start: str, actions: Iterable[str], observer: str) -> str | None:
-        """What `observer` answers after `actions`, or None if the way leads through an unknown row."""
+        """Apply `actions` from the state `start`, and read `observer`.
+
+        Returns:
+            The answer as text, or None if the path meets an unknown row.
+        """
         value = _place("state", start, self.states)
         last = len(self.actions) + _place("observer", observer, self.observers)
         for symbol in (*(_place("action", action, self.actions) for action in actions), last):

@@ -17,7 +17,7 @@ from lightning_interventions.experiments.common.checks import (
 from lightning_interventions.experiments.common.hydra_values import shipped_defaults
 from lightning_interventions.experiments.common.own_folder import result_folder
 from lightning_interventions.experiments.train import config as settings
-from lightning_interventions.machine_repair.choices import ARMS, LONGEST_PROBE, MAX_CYCLES
+from lightning_interventions.machine_repair.learned.options import ARMS, MAX_CYCLES, MAX_TRACE_ACTIONS
 
 TEST_SETS = ("unseen", "larger")
 _RECIPE: dict[str, Check] = {
@@ -27,7 +27,7 @@ _RECIPE: dict[str, Check] = {
     "observers": whole(1, 8),
     "answers": whole(2, 32),
     "traces": whole(1, 2000),
-    "longest": whole(1, LONGEST_PROBE),
+    "longest": whole(1, MAX_TRACE_ACTIONS),
     "faults": whole(1, 64),
     "withheld": whole(0, 64),
 }

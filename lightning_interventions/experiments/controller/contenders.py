@@ -5,13 +5,13 @@ from functools import partial
 
 import torch
 
-from lightning_interventions.machine_repair.cases import Case
 from lightning_interventions.machine_repair.learned.baselines import gradient_repair, lattice_search
 from lightning_interventions.machine_repair.learned.constraints import Constraints
 from lightning_interventions.machine_repair.learned.draft import Draft
 from lightning_interventions.machine_repair.learned.scoring import Contender, score
 from lightning_interventions.machine_repair.machine import Machine
-from lightning_interventions.machine_repair.proof import prove
+from lightning_interventions.machine_repair.solver.proof import prove
+from lightning_interventions.machine_repair.synthetic.cases import Case
 
 
 def unlearned_scores(cases: Sequence[Case]) -> dict[str, dict[str, float]]:

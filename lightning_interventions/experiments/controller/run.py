@@ -16,11 +16,11 @@ from lightning_interventions.experiments.common.own_folder import is_finished, r
 from lightning_interventions.experiments.common.provenance import source_revision, versions
 from lightning_interventions.experiments.train.assembly import build_hardware
 from lightning_interventions.files import json_digest, lock_folder, read_json, write_json
-from lightning_interventions.machine_repair.cases import Case, Recipe, make_cases
 from lightning_interventions.machine_repair.learned.controller import Controller
-from lightning_interventions.machine_repair.learned.gates import Gate, check_gates, require_passed
+from lightning_interventions.machine_repair.learned.gates import GateResult, check_gates, require_passed
 from lightning_interventions.machine_repair.learned.module import ControllerModule
 from lightning_interventions.machine_repair.learned.scoring import score
+from lightning_interventions.machine_repair.synthetic.cases import Case, Recipe, make_cases
 from lightning_interventions.reproducibility.precision import strict_fp32
 from lightning_interventions.reproducibility.streams import stream_seed
 from lightning_interventions.strategy.devices.hardware import Hardware
@@ -84,7 +84,7 @@ class _Round:
 
     config: Config
     seed: int
-    gates: list[Gate]
+    gates: list[GateResult]
     hardware: Hardware
     folder: Path
 

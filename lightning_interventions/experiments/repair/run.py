@@ -15,12 +15,12 @@ from lightning_interventions.experiments.common.own_folder import REPORT, requir
 from lightning_interventions.experiments.repair.report.graph import as_dot
 from lightning_interventions.experiments.repair.report.text import FORMAT_VERSION, MAX_LISTED, RESULTS, listed, summary
 from lightning_interventions.files import atomic_write, json_digest, lock_folder, read_json, require_writable
-from lightning_interventions.machine_repair.account import Accountant
-from lightning_interventions.machine_repair.documents import Document
+from lightning_interventions.machine_repair.account import AccountBuilder
+from lightning_interventions.machine_repair.files.json_document import Document
+from lightning_interventions.machine_repair.files.machine_file import MachineFile
+from lightning_interventions.machine_repair.files.trace_file import read_traces
 from lightning_interventions.machine_repair.machine import Machine
-from lightning_interventions.machine_repair.machine_file import MachineFile
-from lightning_interventions.machine_repair.proof import NoRepair, prove
-from lightning_interventions.machine_repair.trace_file import read_traces
+from lightning_interventions.machine_repair.solver.proof import NoRepairError, prove
 from lightning_interventions.report.folder import write_report
 
 MACHINE, GRAPH = "machine.json", "machine.dot"
@@ -74,11 +74,11 @@ def repair(
 
     try:
         proof = prove(start, observed, seconds)
-    except NoRepair as conflict:
+    except NoRepairError as conflict:
         raise InterventionError(_explained(conflict, trace_document.name, len(start.states))) from None
     deadline = time.monotonic() + max(MIN_SECONDS_TO_EXPLAIN, seconds / 4)
     account = {"format_version": FORMAT_VERSION, "inputs": inputs, "seconds": seconds}
-    account |= Accountant(declared, proof, observed, deadline).account()
+    account |= AccountBuilder(declared, proof, observed, deadline).build()
     result = Repair(declared.with_table(agreed := proof.agreed()), account, start.with_table(agreed))
     if folder is None:
         return result
@@ -86,7 +86,7 @@ def repair(
     return replace(result, folder=folder)
 
 
-def _explained(conflict: NoRepair, file: str, states: int) -> str:
+def _explained(conflict: NoRepairError, file: str, states: int) -> str:
     fits, cause = f"machine of {counted(states, 'state')} fits", "a trace is wrong, or the machine lacks a state"
     if len(conflict.lines) > MAX_LISTED >= len(conflict.suspects) > 0:
         return f"{file}, line {listed(conflict.suspects)}: no {fits} every trace, but one fits all the others; {cause}."

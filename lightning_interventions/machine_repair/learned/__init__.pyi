@@ -1,5 +1,3 @@
-from lightning_interventions.machine_repair.choices import ARMS as ARMS
-
 from .arms import features as features
 from .baselines import gradient_repair as gradient_repair
 from .baselines import lattice_search as lattice_search
@@ -8,6 +6,7 @@ from .controller import Controller as Controller
 from .draft import Draft as Draft
 from .gates import check_gates as check_gates
 from .lattice import consequences as consequences
-from .leaks import audit as audit
+from .leak_audit import audit as audit
 from .module import ControllerModule as ControllerModule
+from .options import ARMS as ARMS
 from .sealing import seal as seal

@@ -5,14 +5,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from lightning_interventions.errors import InterventionError
-from lightning_interventions.machine_repair.choices import ARMS
+from lightning_interventions.arguments import require_choice
 from lightning_interventions.reproducibility.streams import stream
 
-from .constraints import Constraints, Probes
+from .constraints import Constraints, TraceBatch
 from .draft import Draft
-from .lattice import CHANNELS, FLOOR, probe_edits
-from .walks import Walks
+from .forward_backward import ForwardBackward
+from .lattice import CHANNELS, FLOOR, edit_consequences
+from .options import ARMS
 
 SCALES = (4.0, 1.0, 1 / 4, 1 / 16)  # a consequence ranges from a fraction of one trace to dozens
 CANDIDATE_FEATURES, ROW_FEATURES, MEMORY_FEATURES = len(SCALES) * CHANNELS, 2 * CHANNELS, CHANNELS
@@ -24,26 +24,42 @@ class Features(NamedTuple):
 
 
 def features(draft: Draft, constraints: Constraints, arm: str = "full", cycle: int = 0) -> Features:
-    return Viewer(draft, constraints, arm).features(draft, cycle)
+    """Compute what the controller of one arm reads in one cycle.
+
+    Args:
+        draft: A batch of soft machines.
+        constraints: The traces of each.
+        arm: One of `ARMS`: the full controller, the shuffled control or an ablation.
+        cycle: The cycle's number, which decides the permutation of the shuffled control.
+
+    Returns:
+        The features of the `candidates`, as (machines, states, symbols, values, 128), and of the `rows`, as
+        (machines, states, symbols, 64).
+
+    Example:
+        >>> from lightning_interventions.machine_repair import Recipe, make_cases
+        >>> (case,) = make_cases(Recipe(faults=1), seed=0, number=1)
+        >>> draft, constraints = Draft.of([case.declared]), Constraints([case.traces])
+        >>> bool((features(draft, constraints, "unsigned").candidates >= 0).all())
+        True
+    """
+    return FeatureExtractor(draft, constraints, arm).features(draft, cycle)
 
 
-class Viewer:
+class FeatureExtractor:
     """Computes one arm's features for the successive drafts of a batch."""
 
     def __init__(self, draft: Draft, constraints: Constraints, arm: str) -> None:
-        if arm not in ARMS:
-            raise InterventionError(f"Unknown arm {arm!r}: choose from {', '.join(ARMS)}.")
-        probes = Probes.of(constraints, draft)
-        self._probes = (
-            probes.one_step() if arm == "one_step" else probes.unordered() if arm == "commutative" else probes
-        )
-        self._groups, self._digests, self._arm = self._probes.groups(), constraints.digests, arm
+        require_choice("arm", arm, *ARMS)
+        batch = TraceBatch.of(constraints, draft)
+        self._batch = batch.one_step() if arm == "one_step" else batch.unordered() if arm == "commutative" else batch
+        self._groups, self._digests, self._arm = self._batch.groups(), constraints.digests, arm
 
     @torch.no_grad()  # consequences are measurements: the gradient reaches a draft only through its own rows
     def features(self, draft: Draft, cycle: int) -> Features:
-        walks = Walks(draft, self._probes)
-        observed = self._observed(draft, walks)
-        shown = observed if self._arm == "widened" else probe_edits(draft, self._probes, walks)
+        passes = ForwardBackward(draft, self._batch)
+        observed = self._observed(draft, passes)
+        shown = observed if self._arm == "widened" else edit_consequences(draft, self._batch, passes)
         if self._arm == "unsigned":
             shown = shown.abs()
         if self._arm == "shuffled":
@@ -52,11 +68,11 @@ class Viewer:
         scaled = (shown[..., None, :] * shown.new_tensor(SCALES)[:, None]).flatten(-2)
         return Features(scaled.tanh_(), torch.cat([observed.sum(-2), best], -1).asinh_() / 2)
 
-    def _observed(self, draft: Draft, walks: Walks) -> Tensor:
-        """CHANNELS for each cell that describe the draft as it is, with no edit tried."""
+    def _observed(self, draft: Draft, passes: ForwardBackward) -> Tensor:
+        """CHANNELS for each entry that describe the draft as it is, with no edit tried."""
         groups = self._groups.shape[-1]
-        weights = torch.cat([self._groups, self._groups / (walks.agreement[..., None] + FLOOR)], -1)
-        used, agreeing = (part.movedim(1, -1) for part in walks.traffic(weights))
+        weights = torch.cat([self._groups, self._groups / (passes.agreement[..., None] + FLOOR)], -1)
+        used, agreeing = (part.movedim(1, -1) for part in passes.usage(weights))
         rows, declared = draft.rows, draft.declared
         is_action = torch.arange(rows.shape[2], device=rows.device)[:, None] < draft.actions
         own = [rows.square(), declared, rows * declared, rows * is_action, rows * rows.sum(1, keepdim=True)]

@@ -6,22 +6,23 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
+from lightning_interventions.arguments import require_choice, require_integer
 from lightning_interventions.errors import InterventionError
-from lightning_interventions.machine_repair.choices import MAX_CYCLES
 
-from .arms import CANDIDATE_FEATURES, MEMORY_FEATURES, ROW_FEATURES, Features, Viewer
+from .arms import CANDIDATE_FEATURES, MEMORY_FEATURES, ROW_FEATURES, FeatureExtractor, Features
 from .constraints import Constraints
 from .draft import Draft
+from .options import ARMS, MAX_CYCLES
 
 FIRST_GATE_BIAS = -2.0  # most rows are right, so an untrained controller should leave them nearly alone
 
 
-class Outcome(NamedTuple):
+class ControllerOutput(NamedTuple):
     rows: Tensor  # the mixture of the cycles, shaped as the draft's rows
     cycles: Tensor  # (cycles, machines, ...): the rows after each cycle
     gates: Tensor  # (cycles, machines, states, symbols)
     hazards: Tensor  # (cycles, machines)
-    weights: Tensor  # (cycles, machines): each cycle's share of the mixture
+    weights: Tensor  # (cycles, machines): each cycle's weight in the mixture
 
 
 class Residual(nn.Sequential):
@@ -33,13 +34,31 @@ class Residual(nn.Sequential):
 
 
 class Controller(nn.Module):
-    """It has no embedding of any state, action, observer, answer or key, so it takes machines of any size."""
+    """A network that repairs soft machines over several cycles, by reading the consequences of every edit.
+
+    It has no embedding of any state, action, observer or answer, so it takes machines of any size.
+    Call it with a `Draft` and `Constraints`; the `rows` of its output are the repaired machines.
+
+    Args:
+        width: The size of a candidate's encoding.
+        memory: The size of the memory that each row keeps between cycles.
+        cycles: How many times it measures the consequences and moves the rows, from 1 to 8.
+        arm: One of `ARMS`: the full controller, the shuffled control or an ablation.
+
+    Example:
+        >>> from lightning_interventions.machine_repair import Recipe, make_cases
+        >>> (case,) = make_cases(Recipe(faults=1), seed=0, number=1)
+        >>> draft, constraints = Draft.of([case.declared]), Constraints([case.traces])
+        >>> Controller(cycles=2)(draft, constraints).rows.shape
+        torch.Size([1, 8, 5, 8])
+    """
 
     def __init__(self, width: int = 16, memory: int = 16, cycles: int = 6, arm: str = "full") -> None:
         super().__init__()
-        if not 1 <= cycles <= MAX_CYCLES:
-            raise InterventionError(f"cycles must be from 1 to {MAX_CYCLES}, not {cycles}.")
-        self.cycles, self.arm = cycles, arm
+        width, memory = require_integer("width", width, 1), require_integer("memory", memory, 1)
+        if require_integer("cycles", cycles, 1) > MAX_CYCLES:
+            raise InterventionError(f"`cycles` must be from 1 to {MAX_CYCLES}, not {cycles}.")
+        self.cycles, self.arm = cycles, require_choice("arm", arm, *ARMS)
         self.counterfactual_stem = nn.Linear(CANDIDATE_FEATURES, width)
         self.row_context_stem = nn.Linear(ROW_FEATURES, width)
         self.memory_initializer = nn.Linear(MEMORY_FEATURES, memory)
@@ -57,11 +76,11 @@ class Controller(nn.Module):
         counts = {name: sum(each.numel() for each in part.parameters()) for name, part in self.named_children()}
         return counts | {name: each.numel() for name, each in self.named_parameters(recurse=False)}
 
-    def forward(self, draft: Draft, constraints: Constraints) -> Outcome:
-        viewer, memory = Viewer(draft, constraints, self.arm), None
+    def forward(self, draft: Draft, constraints: Constraints) -> ControllerOutput:
+        extractor, memory = FeatureExtractor(draft, constraints, self.arm), None
         steps = []
         for cycle in range(self.cycles):
-            seen = viewer.features(draft, cycle)
+            seen = extractor.features(draft, cycle)
             if memory is None:
                 memory = self.memory_initializer(seen.rows[..., :MEMORY_FEATURES]).tanh()
             rows, memory, gate = self._cycle(draft, seen, memory)
@@ -71,21 +90,23 @@ class Controller(nn.Module):
         if self.arm == "fixed_cycle":
             weights = torch.zeros_like(halts)
             weights[-1] = 1
-            return Outcome(cycles[-1], cycles, gates, weights, weights)
+            return ControllerOutput(cycles[-1], cycles, gates, weights, weights)
         # The chance of halting at each cycle, given a halt at one of them: so the last hazard counts too.
         going_on = logsigmoid(-halts)
         weights = (logsigmoid(halts) + going_on.cumsum(0) - going_on).softmax(0)
-        return Outcome((weights[..., None, None, None] * cycles).sum(0), cycles, gates, halts.sigmoid(), weights)
+        return ControllerOutput(
+            (weights[..., None, None, None] * cycles).sum(0), cycles, gates, halts.sigmoid(), weights
+        )
 
     def _cycle(self, draft: Draft, seen: Features, memory: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         consequence_scale, choice_scale, gate_scale, _ = self.log_scales.exp()
         context = self.row_context_stem(seen.rows) + self.memory_projection(memory)
-        cells = self.residual_blocks(
+        encoded = self.residual_blocks(
             self.counterfactual_stem(seen.candidates) * consequence_scale + context[..., None, :]
         )
-        scores = self.candidate_readout(cells)[..., 0] * choice_scale
+        scores = self.candidate_readout(encoded)[..., 0] * choice_scale
         choice = scores.masked_fill(~draft.support, -torch.inf).softmax(-1)
-        pooled = (cells * draft.support[..., None]).sum(-2) / draft.support.sum(-1, keepdim=True)
+        pooled = (encoded * draft.support[..., None]).sum(-2) / draft.support.sum(-1, keepdim=True)
         memory = self.memory_cell(pooled.flatten(0, 2), memory.flatten(0, 2)).view_as(memory)
         gate = (self.row_gate(torch.cat([pooled, memory], -1)) * gate_scale).sigmoid()
         if self.arm == "fixed_cycle":

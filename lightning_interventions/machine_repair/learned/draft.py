@@ -13,12 +13,26 @@ from lightning_interventions.machine_repair.machine import Machine
 
 @dataclass(frozen=True)
 class Draft:
-    """Tensors of (machines, states, symbols, values). The first `actions` symbols are actions, the rest observers."""
+    """A batch of soft machines, in which each row is a probability distribution. `Draft.of` builds one.
 
-    rows: Tensor  # each row is a distribution over its supported values
-    support: Tensor  # False where a row has no such value
-    declared: Tensor  # the user's own rows, faults included: one-hot, or zeros for null
-    assignment: Tensor  # (machines, keys, states): the state that each of the traces' start keys stands for
+    Args:
+        rows: The distributions, as (machines, states, symbols, values).
+        support: In the same shape, False where a row has no such value.
+        declared: In the same shape, the rows as declared, faults included: one-hot, or zeros for null.
+        assignment: As (machines, keys, states), the state that each start key of the traces stands for.
+        actions: How many of the symbols are actions. The rest are observers.
+
+    Example:
+        >>> from lightning_interventions.machine_repair import Recipe, make_cases
+        >>> (case,) = make_cases(Recipe(faults=1), seed=0, number=1)
+        >>> Draft.of([case.declared]).rows.shape
+        torch.Size([1, 8, 5, 8])
+    """
+
+    rows: Tensor
+    support: Tensor
+    declared: Tensor
+    assignment: Tensor
     actions: int
 
     @classmethod

@@ -1,4 +1,4 @@
-"""What must hold of the mechanics before any controller is fitted."""
+"""The gates: checks of the controller's mechanics that must pass before any controller is fitted."""
 
 import inspect
 from collections.abc import Iterator, Sequence
@@ -12,66 +12,85 @@ from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
 from lightning_interventions.errors import InterventionError
-from lightning_interventions.machine_repair.cases import Case
-from lightning_interventions.machine_repair.choices import ARMS
+from lightning_interventions.machine_repair.synthetic.cases import Case
 from lightning_interventions.reproducibility.streams import stream
 
 from .arms import features
 from .baselines import lattice_search
 from .constraints import Constraints
-from .controller import Controller, Outcome
+from .controller import Controller, ControllerOutput
 from .draft import Draft
-from .leaks import Scene, audit
-from .recoding import Recoding
+from .leak_audit import AuditInputs, audit
+from .options import ARMS
+from .relabelling import Relabelling
 from .scoring import evidence, score
 from .sealing import likeliest, seal
 
-PARAMETER_LIMIT = 10_498_715
-PROBED_CASES = 3
+MAX_PARAMETERS = 10_498_715
+CHECKED_CASES = 3
 
 
-class Gate(NamedTuple):
+class GateResult(NamedTuple):
     claim: str
     passed: bool
 
 
-def check_gates(controller: Controller, deep_faults: Sequence[Case], audited: Sequence[Case]) -> list[Gate]:
-    """Judge copies of `controller`, one for each arm. Each of `deep_faults` has one fault."""
-    cases = audited[:PROBED_CASES]
+def check_gates(controller: Controller, deep_faults: Sequence[Case], audited: Sequence[Case]) -> list[GateResult]:
+    """Check the mechanics of a copy of `controller` in every arm. `ControllerModule` needs the result.
+
+    Args:
+        controller: The network, which is left as it is.
+        deep_faults: Problems of one fault each, all of which the non-learned search must repair.
+        audited: Problems for the leak audit, which needs 64 or more to have power.
+
+    Returns:
+        The `claim` of each of the eleven gates, and whether it `passed`.
+
+    Example:
+        >>> from lightning_interventions.machine_repair import Recipe, make_cases
+        >>> cases = make_cases(Recipe(traces=50, longest=4, faults=1, withheld=0), seed=0, number=4)
+        >>> [gate.claim for gate in check_gates(Controller(4, 4, 1), cases, cases) if not gate.passed]
+        []
+    """
+    cases = audited[:CHECKED_CASES]
     copies = {arm: deepcopy(controller).double().cpu() for arm in ARMS}
     for arm, copy in copies.items():
         copy.arm = arm
     size, recovered = sum(controller.receipt().values()), score(lattice_search, deep_faults)["exact"]
     claims = {
-        f"The receipt, {size:,} parameters, is within the limit of {PARAMETER_LIMIT:,}": size <= PARAMETER_LIMIT,
-        "The controller takes a draft and constraints, and refuses other evidence": _is_closed(copies["full"], cases),
-        **dict(_passes(list(copies.values()), cases)),
-        "Recodings commute with every cycle, the result, the gradients and the hard machine": all(
+        f"The controller's {size:,} parameters are within the limit of {MAX_PARAMETERS:,}": size <= MAX_PARAMETERS,
+        "The controller takes a draft and constraints, and refuses other evidence": _takes_only_constraints(
+            copies["full"], cases
+        ),
+        **dict(_numerical_checks(list(copies.values()), cases)),
+        "Relabelling commutes with every cycle, the result, the gradients and the definite machine": all(
             _commutes(copy, cases) for arm, copy in copies.items() if arm != "shuffled"
         ),
-        "Shuffling keeps the shapes, the work and each row's consequences, and moves them": _is_matched(copies, cases),
-        "One-step features depend on traces of one action, and on no longer one": _is_myopic(cases),
-        "A sealed machine is unchanged when its source is poisoned": _is_sealed(copies["full"], cases),
+        "Shuffling keeps the shapes, the work and each row's consequences, and moves them": _is_shuffle_matched(
+            copies, cases
+        ),
+        "One-step features depend on traces of one action, and on no longer one": _ignores_long_traces(cases),
+        "A sealed machine is unchanged when its inputs are overwritten": _owns_its_table(copies["full"], cases),
         f"The non-learned search recovers all {len(deep_faults)} deep faults": recovered == 1,
         "The leak audit passes the features of every arm": all(
-            audit(partial(shown_to, arm), audited).passed for arm in ARMS
+            audit(partial(arm_features, arm), audited).passed for arm in ARMS
         ),
     }
-    return [Gate(claim, bool(passed)) for claim, passed in claims.items()]
+    return [GateResult(claim, bool(passed)) for claim, passed in claims.items()]
 
 
-def require_passed(gates: Sequence[Gate]) -> None:
+def require_passed(gates: Sequence[GateResult]) -> None:
     if failed := [gate.claim for gate in gates if not gate.passed] if gates else ["The gates have been checked"]:
         raise InterventionError(f"No controller is fitted until the mechanics gates pass. Not so: {'; '.join(failed)}.")
 
 
-def shown_to(arm: str, scene: Scene) -> Tensor:
+def arm_features(arm: str, given: AuditInputs) -> Tensor:
     """Everything that the controller of `arm` reads for each candidate."""
-    candidates, rows = features(scene.draft, scene.constraints, arm)
+    candidates, rows = features(given.draft, given.constraints, arm)
     return torch.cat([candidates, rows[..., None, :].expand(*candidates.shape[:-1], -1)], -1)
 
 
-def _is_closed(controller: Controller, cases: Sequence[Case]) -> bool:
+def _takes_only_constraints(controller: Controller, cases: Sequence[Case]) -> bool:
     draft, _ = evidence(cases, torch.float64)
     try:
         controller(draft, draft.rows)
@@ -80,7 +99,7 @@ def _is_closed(controller: Controller, cases: Sequence[Case]) -> bool:
     return False
 
 
-def _gradients(controller: Controller, outcome: Outcome, weights: Tensor) -> Tensor:
+def _gradients(controller: Controller, outcome: ControllerOutput, weights: Tensor) -> Tensor:
     parts = torch.autograd.grad((outcome.rows * weights).sum(), [*controller.parameters()], materialize_grads=True)
     return torch.cat([part.flatten() for part in parts])
 
@@ -89,7 +108,7 @@ def _noise(like: Tensor, name: str) -> Tensor:
     return torch.rand(like.shape, generator=stream(0, "evaluation", name), dtype=torch.float64)
 
 
-def _passes(controllers: list[Controller], cases: Sequence[Case]) -> Iterator[tuple[str, bool]]:
+def _numerical_checks(controllers: list[Controller], cases: Sequence[Case]) -> Iterator[tuple[str, bool]]:
     draft, constraints = evidence(cases, torch.float64)
     outcomes = [controller(draft, constraints) for controller in controllers]
     gradients = torch.stack(
@@ -102,27 +121,27 @@ def _passes(controllers: list[Controller], cases: Sequence[Case]) -> Iterator[tu
         bool(is_finite and gradients.any(1).all()),
     )
     yield "Every row stays a distribution", bool((rows >= 0).all() and (rows.sum(-1) - 1).abs().max() < 1e-12)
-    yield "Unsupported cells stay exactly zero", not rows[:, ~draft.support].any()
+    yield "Values that a row cannot take keep a probability of exactly zero", not rows[:, ~draft.support].any()
 
 
 def _commutes(controller: Controller, cases: Sequence[Case]) -> bool:
     draft, constraints = evidence(cases, torch.float64)
     draft = replace(draft, assignment=(4 * draft.assignment + _noise(draft.assignment, "keys")).softmax(-1))
-    recoding, weights = Recoding(draft, stream(0, "evaluation", "recoding")), _noise(draft.rows, "loss")
-    plain, recoded = (
+    relabelling, weights = Relabelling(draft, stream(0, "evaluation", "recoding")), _noise(draft.rows, "loss")
+    plain, relabelled = (
         controller(draft, constraints),
-        controller(recoding.draft(draft), recoding.constraints(constraints)),
+        controller(relabelling.draft(draft), relabelling.constraints(constraints)),
     )
     pairs = [
-        (recoding.rows(plain.cycles), recoded.cycles),
-        (recoding.rows(plain.rows), recoded.rows),
-        (_gradients(controller, plain, weights), _gradients(controller, recoded, recoding.rows(weights))),
+        (relabelling.rows(plain.cycles), relabelled.cycles),
+        (relabelling.rows(plain.rows), relabelled.rows),
+        (_gradients(controller, plain, weights), _gradients(controller, relabelled, relabelling.rows(weights))),
     ]
-    is_hard_equal = torch.equal(recoding.rows(likeliest(plain.rows)), likeliest(recoded.rows))
+    is_hard_equal = torch.equal(relabelling.rows(likeliest(plain.rows)), likeliest(relabelled.rows))
     return is_hard_equal and all(torch.allclose(*pair, rtol=1e-7, atol=1e-9) for pair in pairs)
 
 
-def _is_matched(controllers: dict[str, Controller], cases: Sequence[Case]) -> bool:
+def _is_shuffle_matched(controllers: dict[str, Controller], cases: Sequence[Case]) -> bool:
     draft, constraints = evidence(cases, torch.float64)
     work = []
     for arm in ("full", "shuffled"):
@@ -136,20 +155,20 @@ def _is_matched(controllers: dict[str, Controller], cases: Sequence[Case]) -> bo
     return work[0] == work[1] and is_moved and is_same.sum(-1).equal(repeats) and full.rows.equal(shuffled.rows)
 
 
-def _is_myopic(cases: Sequence[Case]) -> bool:
+def _ignores_long_traces(cases: Sequence[Case]) -> bool:
     def seen_without(draft: Draft, dropped: range) -> Tensor:
         kept = [
             case.traces.subset(i for i, each in enumerate(case.traces) if len(each.word) - 1 not in dropped)
             for case in cases
         ]
-        return shown_to("one_step", Scene(draft, Constraints(kept), draft.rows))
+        return arm_features("one_step", AuditInputs(draft, Constraints(kept), draft.rows))
 
     draft, _ = evidence(cases, torch.float64)
     whole, no_long, no_short = (seen_without(draft, dropped) for dropped in (range(0), range(2, 99), range(1, 2)))
     return torch.allclose(whole, no_long) and not torch.allclose(whole, no_short)
 
 
-def _is_sealed(controller: Controller, cases: Sequence[Case]) -> bool:
+def _owns_its_table(controller: Controller, cases: Sequence[Case]) -> bool:
     source = deepcopy(list(cases))
     draft, constraints = evidence(source, torch.float64)
     rows = controller(draft, constraints).rows.detach()

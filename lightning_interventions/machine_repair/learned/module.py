@@ -10,28 +10,45 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 from typing_extensions import override
 
-from lightning_interventions.machine_repair.cases import Case
+from lightning_interventions.machine_repair.synthetic.cases import Case
 from lightning_interventions.reproducibility.streams import stream
 
 from .controller import Controller
-from .gates import Gate, require_passed
+from .gates import GateResult, require_passed
 from .scoring import evidence
 
 MIN_PROBABILITY = 1e-6
 
 
 class ControllerModule(LightningModule):
-    """Fits `controller` to the solver's verdicts on `cases`, and refuses to unless all of `gates` have passed.
+    """Trains a `Controller` to predict the values that the solver proved for each row.
 
     A row's target is uniform over the values that its repairs take. It follows from the declarations and the traces,
     so the hidden machine plays no part in a fit.
+
+    Args:
+        controller: The network, which is trained in place.
+        cases: The training problems, from `make_cases`.
+        gates: The result of `check_gates`. A fit is refused unless all of them passed.
+        batch_size: Problems in a batch.
+        lr: AdamW's peak learning rate, after a warm-up over 5% of the steps and before a linear decay.
+        seed: Decides the order of the problems.
+
+    Example:
+        >>> from lightning_interventions.machine_repair import Recipe, make_cases
+        >>> module = ControllerModule(Controller(), make_cases(Recipe(), seed=0, number=4), gates=[], batch_size=2)
+        >>> len(module.train_dataloader())
+        2
+        >>> module.setup("fit")  # as `Trainer.fit` does  # doctest: +ELLIPSIS
+        Traceback (most recent call last):
+        lightning_interventions.errors.InterventionError: No controller is fitted until the mechanics gates pass...
     """
 
     def __init__(
         self,
         controller: Controller,
         cases: Sequence[Case],
-        gates: Sequence[Gate],
+        gates: Sequence[GateResult],
         batch_size: int = 8,
         lr: float = 0.01,
         seed: int = 0,

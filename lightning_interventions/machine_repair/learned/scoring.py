@@ -6,15 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_interventions.machine_repair.cases import Case
 from lightning_interventions.machine_repair.machine import UNKNOWN
+from lightning_interventions.machine_repair.synthetic.cases import Case
 
 from .constraints import Constraints
 from .draft import Draft
 from .sealing import seal
 
 Contender = Callable[[Draft, Constraints], Tensor]
-BATCH = 32
+BATCH_SIZE = 32
 
 
 def evidence(
@@ -33,8 +33,8 @@ def score(contender: Contender, cases: Sequence[Case], device: torch.device | st
     `blind_excess`: the probability put on that row's hidden value, less chance.
     """
     scores = []
-    for start in range(0, len(cases), BATCH):
-        batch = cases[start : start + BATCH]
+    for start in range(0, len(cases), BATCH_SIZE):
+        batch = cases[start : start + BATCH_SIZE]
         draft, constraints = evidence(batch, device=device)
         rows = contender(draft, constraints)
         machines = seal(rows, [case.declared for case in batch], constraints)

@@ -11,8 +11,8 @@ from sklearn.ensemble import ExtraTreesClassifier
 from torch import Tensor
 
 from lightning_interventions.errors import InterventionError
-from lightning_interventions.machine_repair.cases import Case, Recipe, make_cases
 from lightning_interventions.machine_repair.machine import Machine
+from lightning_interventions.machine_repair.synthetic.cases import Case, Recipe, make_cases
 from lightning_interventions.reproducibility.streams import stream
 
 from .constraints import Constraints
@@ -20,11 +20,11 @@ from .draft import Draft
 from .lattice import AGREEMENT, consequences
 from .scoring import evidence
 
-FALSE_ALARMS = 1e-4  # the chance that the prediction test flags an honest feature
+FALSE_ALARM_RATE = 1e-4  # the chance that the prediction test flags an honest feature
 DIGITS = 9
 
 
-class Scene(NamedTuple):
+class AuditInputs(NamedTuple):
     """What an audited function may use. The hidden machine is there so that a function that uses it can be caught."""
 
     draft: Draft
@@ -32,7 +32,7 @@ class Scene(NamedTuple):
     hidden: Tensor  # one-hot, shaped as the draft's rows
 
 
-Feature = Callable[[Scene], Tensor]
+Feature = Callable[[AuditInputs], Tensor]
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Audit:
         checks = {
             "It changes when the hidden machine is swapped for another that fits.": self.swap_change > 10**-DIGITS,
             f"It predicts {self.predicted} of {self.trials} undetermined rows, where chance gives "
-            f"{self.by_chance:.0f}.": self.p_value < FALSE_ALARMS,
+            f"{self.by_chance:.0f}.": self.p_value < FALSE_ALARM_RATE,
             f"In {self.collapsed_rows} rows, candidates with different consequences look alike.": self.collapsed_rows,
         }
         return [finding for finding, applies in checks.items() if applies]
@@ -60,11 +60,27 @@ class Audit:
 
 
 def audit(feature: Feature, cases: Sequence[Case] | None = None, seed: int = 0) -> Audit:
-    """Audit `feature`, which returns (machines, states, symbols, values) or that with a last axis of channels.
+    """Test whether a feature tells more about the hidden machine than the traces do, or removes the choice of edits.
 
-    It is called with the same torch seed each time, so it may draw random numbers.
+    Args:
+        feature: A function of an object with `draft`, `constraints` and the `hidden` machine, which it should not
+            use. It returns (machines, states, symbols, values), with or without a last axis of channels.
+        cases: The problems; by default, 128 with one fault each.
+        seed: Seeds the audit. torch gets this seed before each call, so the feature may draw random numbers.
+
+    Returns:
+        The measurements, with a sentence for each of the `findings`, and whether the feature `passed`.
+
+    Example:
+        >>> cases = make_cases(Recipe(faults=1), seed=0, number=8)
+        >>> audit(lambda given: consequences(given.draft, given.constraints), cases).passed
+        True
+        >>> audit(lambda given: given.hidden, cases).findings[0]
+        'It changes when the hidden machine is swapped for another that fits.'
     """
     cases = make_cases(Recipe(faults=1), seed, 128) if cases is None else cases
+    if len(cases) < 2:
+        raise InterventionError("The audit needs at least two cases, and 64 or more to have power.")
     declared, constraints = evidence(cases, torch.float64)
     # Part-way through a repair no two candidates have the same probability, as they do at its start.
     noise = (
@@ -75,7 +91,7 @@ def audit(feature: Feature, cases: Sequence[Case] | None = None, seed: int = 0) 
     def observe(draft: Draft, hidden: Sequence[Machine]) -> Tensor:
         with torch.random.fork_rng(devices=[]), torch.no_grad():
             torch.manual_seed(seed)
-            seen = feature(Scene(draft, constraints, Draft.of(hidden, torch.float64).rows))
+            seen = feature(AuditInputs(draft, constraints, Draft.of(hidden, torch.float64).rows))
         if seen.shape[:4] != draft.rows.shape:
             raise InterventionError(f"A feature's shape must begin {tuple(draft.rows.shape)}, not {tuple(seen.shape)}.")
         seen = seen.double().reshape(*draft.rows.shape, -1).where(draft.support[..., None], 0).flatten(1, 2)

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from itertools import combinations
 from typing import NamedTuple
 
-from .machine import UNKNOWN
+from lightning_interventions.machine_repair.machine import UNKNOWN
+
 from .proof import Proof
 
 MAX_WORDS = 8  # for one row
@@ -22,28 +23,30 @@ class Word(NamedTuple):
     is_certain: bool  # every repair with a candidate gives its answer; otherwise one such repair does
 
 
-class Advice(NamedTuple):
+class Distinction(NamedTuple):
     words: list[Word]
     are_alike: bool  # the candidates are proved to behave alike, so that no word can ever tell them apart
 
 
-class Adviser:
+class WordFinder:
+    """Breadth-first search over pairs of states, one state for each of two candidates."""
+
     def __init__(self, proof: Proof, deadline: float) -> None:
         self._proof, self._machine, self._deadline = proof, proof.machine, deadline
         self._width, self._actions = len(proof.machine.symbols), len(proof.machine.actions)
         self._agreed: list[int] = proof.agreed().ravel().tolist()
         self._unnamed = [len(names) - 1 if names[-1] is None else UNKNOWN for names in proof.machine.answers]
 
-    def advise(self, row: int) -> Advice:
+    def find(self, row: int) -> Distinction:
         candidates, symbol = self._proof.candidates[row], row % self._width
         named = sorted(value for value in candidates if self._machine.values(row)[value] is not None)[:MAX_COMPARED]
         if symbol >= self._actions:
-            return Advice([Word([symbol], {value: value for value in named}, True)], False)
+            return Distinction([Word([symbol], {value: value for value in named}, True)], False)
         certain = {value: _edited(self._agreed.__getitem__, row, value) for value in named}
         words, are_alike = self._split(row, certain, True)
         if not words and not are_alike:
             words, _ = self._split(row, {value: _edited(candidates[value].item, row, value) for value in named}, False)
-        return Advice(words, are_alike and len(named) == len(candidates) and row in self._proof.closed)
+        return Distinction(words, are_alike and len(named) == len(candidates) and row in self._proof.closed)
 
     def _split(self, row: int, machines: dict[int, Lookup], is_certain: bool) -> tuple[list[Word], bool]:
         """Words for the pairs of `machines` that no earlier word tells apart, and whether all behave alike."""

@@ -5,19 +5,35 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from lightning_interventions.arguments import require_integer
 from lightning_interventions.errors import InterventionError
+from lightning_interventions.machine_repair.machine import UNKNOWN, Ints, Machine
+from lightning_interventions.machine_repair.solver.proof import prove
+from lightning_interventions.machine_repair.traces import Traces
 
-from .generation import deep_faults, random_machine, random_traces
-from .machine import UNKNOWN, Ints, Machine
-from .proof import prove
-from .traces import Traces
+from .random_machines import deep_faults, random_machine, random_traces
 
 MAX_ATTEMPTS = 2000  # for one case
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """The sizes of a case. Its traces have from 1 to `longest` actions, in equal numbers."""
+    """The sizes of the repair problems that `make_cases` draws.
+
+    Args:
+        states: States of each machine.
+        actions: Actions of each machine.
+        observers: Observers of each machine.
+        answers: Possible answers of each observer.
+        traces: Random walks observed on each machine.
+        longest: The walks have from 1 to this many actions, in equal numbers.
+        faults: Deep faults: wrong destinations that give the right answers, and differ within three more actions.
+        withheld: Transitions that are declared null, and that the traces determine.
+
+    Example:
+        >>> Recipe(states=12, faults=6).traces
+        100
+    """
 
     states: int = 8
     actions: int = 3
@@ -25,8 +41,12 @@ class Recipe:
     answers: int = 4
     traces: int = 100
     longest: int = 5
-    faults: int = 3  # deep faults, at rows that nothing marks
-    withheld: int = 1  # transitions declared null, which the traces determine
+    faults: int = 3
+    withheld: int = 1
+
+    def __post_init__(self) -> None:
+        for name, size in vars(self).items():
+            require_integer(name, size, 0 if name in ("faults", "withheld") else 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,11 +62,27 @@ class Case:
 
 
 def make_cases(recipe: Recipe, seed: int, number: int) -> list[Case]:
+    """Draw damaged machines whose traces, as the solver proves, determine every row but one.
+
+    Args:
+        recipe: The sizes of each problem.
+        seed: With its place in the list, this decides a problem, so a longer list begins with a shorter one.
+        number: How many problems to draw.
+
+    Returns:
+        The problems. Each has the `declared` machine, its `traces`, and the true machine as `hidden`.
+
+    Example:
+        >>> (case,) = make_cases(Recipe(faults=2), seed=0, number=1)
+        >>> len(case.declared.changes(case.hidden.table))
+        2
+    """
+    seed, number = require_integer("seed", seed, 0), require_integer("number", number, 0)
     return [_case(recipe, np.random.default_rng([seed, index])) for index in range(number)]
 
 
 def _case(recipe: Recipe, rng: np.random.Generator) -> Case:
-    for _ in range(MAX_ATTEMPTS + 1):
+    for _ in range(MAX_ATTEMPTS):
         if (case := _attempt(recipe, rng)) is not None:
             return case
     raise InterventionError(
@@ -71,7 +107,7 @@ def _attempt(recipe: Recipe, rng: np.random.Generator) -> Case | None:
     declared.table.flat[faulty + withheld] = [faults[row] for row in faulty] + [UNKNOWN] * len(withheld)
 
     traces = random_traces(rng, truth, [1 + index % recipe.longest for index in range(recipe.traces)])
-    if len(faulty) > 1 and not _are_coupled(truth, traces, faulty):
+    if len(traces) < recipe.traces or (len(faulty) > 1 and not _are_coupled(truth, traces, faulty)):
         return None
     proof = prove(declared, traces)
     if not np.array_equal(proof.agreed(), truth.table):

@@ -3,11 +3,12 @@
 import numpy as np
 from pysat.card import ITotalizer
 
+from lightning_interventions.machine_repair.machine import UNKNOWN, Machine
+
 from .formula import Formula
-from .machine import UNKNOWN, Machine
 
 
-class Allowance:
+class ChangeLimit:
     """`assumptions` hold of exactly those machines that fit the traces and change at most `changes` declared rows.
 
     No machine that fits changes fewer: each refutation of the assumptions has raised `changes` by one.

@@ -11,7 +11,7 @@ from .constraints import Constraints
 from .draft import Draft
 
 
-class Recoding:
+class Relabelling:
     """Each permutation gives the new number of each old one."""
 
     def __init__(self, draft: Draft, generator: torch.Generator) -> None:
@@ -26,9 +26,9 @@ class Recoding:
 
     def rows(self, rows: Tensor) -> Tensor:
         """Recode a tensor that ends in (states, symbols, values)."""
-        recoded = torch.empty_like(rows)
-        recoded[..., self._states[:, None, None], self._symbols[:, None], self._values] = rows
-        return recoded
+        relabelled = torch.empty_like(rows)
+        relabelled[..., self._states[:, None, None], self._symbols[:, None], self._values] = rows
+        return relabelled
 
     def draft(self, draft: Draft) -> Draft:
         assignment = torch.empty_like(draft.assignment)

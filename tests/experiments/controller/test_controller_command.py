@@ -10,7 +10,7 @@ from lightning_interventions.cli import main
 from lightning_interventions.errors import NewerFormatError
 from lightning_interventions.experiments.controller import run
 from lightning_interventions.experiments.controller.page import summary
-from lightning_interventions.machine_repair.learned.gates import Gate
+from lightning_interventions.machine_repair.learned.gates import GateResult
 from lightning_interventions.report.folder import write_report
 
 SMALL = [
@@ -21,7 +21,7 @@ SMALL = [
 
 
 def test_a_fit_learns_from_aligned_consequences_and_is_not_repeated(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(run, "check_gates", lambda *_: [Gate("Tested elsewhere", True)])
+    monkeypatch.setattr(run, "check_gates", lambda *_: [GateResult("Tested elsewhere", True)])
     main([*SMALL, f"out={tmp_path}"])
     assert "departs from the protocol" in capsys.readouterr().out and (tmp_path / "report.html").exists()
     stored = (tmp_path / "controller.json").read_bytes()
@@ -44,7 +44,7 @@ def test_a_fit_learns_from_aligned_consequences_and_is_not_repeated(tmp_path, mo
 
 
 def test_a_failed_gate_stops_the_command(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(run, "check_gates", lambda *_: [Gate("Rows hold", False)])
+    monkeypatch.setattr(run, "check_gates", lambda *_: [GateResult("Rows hold", False)])
     with pytest.raises(SystemExit, match="2"):
         main([*SMALL, f"out={tmp_path}"])
     assert "Not so: Rows hold" in capsys.readouterr().err and not (tmp_path / "fits").exists()

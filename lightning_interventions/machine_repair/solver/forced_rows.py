@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from scipy.optimize import linprog
 from scipy.sparse import csr_array
 
-from .machine import Ints, Machine
-from .traces import Traces
+from lightning_interventions.machine_repair.machine import Ints, Machine
+from lightning_interventions.machine_repair.traces import Traces
 
-PATHS_A_ROUND = 200
+PATHS_PER_ROUND = 200
 MAX_ROUNDS = 30
 WEIGHT_UNITS = 2**30
 
@@ -48,7 +48,7 @@ def _too_many(paths: csr_array, allowed: int, deadline: float) -> Ints | None:
         return None
     if not lengths.all():
         return lengths.argmin(keepdims=True)
-    active = np.argsort(lengths, kind="stable")[:PATHS_A_ROUND]
+    active = np.argsort(lengths, kind="stable")[:PATHS_PER_ROUND]
     for _ in range(MAX_ROUNDS):
         if (seconds := deadline - time.monotonic()) <= 0:
             break
@@ -59,7 +59,7 @@ def _too_many(paths: csr_array, allowed: int, deadline: float) -> Ints | None:
         if _outweighs(paths[active], weights, allowed):
             return active[weights > 0]
         covered = paths @ cover.x
-        worst = np.argsort(covered, kind="stable")[:PATHS_A_ROUND]
+        worst = np.argsort(covered, kind="stable")[:PATHS_PER_ROUND]
         if not len(missed := worst[covered[worst] < 1 - 1e-6]):
             break
         active = np.concatenate([active[cover.slack < 0.3], missed])

@@ -26,7 +26,7 @@ from lightning_interventions.machine_repair.learned import (
     lattice_search,
     seal,
 )
-from lightning_interventions.machine_repair.learned.constraints import Probes
+from lightning_interventions.machine_repair.learned.constraints import TraceBatch
 from lightning_interventions.machine_repair.learned.scoring import evidence, score
 from lightning_interventions.machine_repair.traces import Traces
 
@@ -82,14 +82,14 @@ def by_position(rows):
 
 
 BREAKAGES = {
-    "The receipt": (gates, "PARAMETER_LIMIT", 10),
+    "within the limit": (gates, "MAX_PARAMETERS", 10),
     "The controller takes": (Controller, "forward", lambda *shown, oracle=None, real=Controller.forward: real(*shown)),
     "The forward pass": rows_altered(lambda rows: rows.detach() + 0 * rows),
     "Every row stays": rows_altered(lambda rows: rows * 0.9),
-    "Unsupported cells": rows_altered(lambda rows: rows + 1e-200),
-    "Recodings commute": rows_altered(by_position),
-    "Shuffling keeps": (arms.Viewer, "_shuffle", altered(arms.Viewer._shuffle, torch.zeros_like)),
-    "One-step features": (Probes, "one_step", lambda probes: probes),
+    "Values that a row": rows_altered(lambda rows: rows + 1e-200),
+    "Relabelling commutes": rows_altered(by_position),
+    "Shuffling keeps": (arms.FeatureExtractor, "_shuffle", altered(arms.FeatureExtractor._shuffle, torch.zeros_like)),
+    "One-step features": (TraceBatch, "one_step", lambda batch: batch),
     "A sealed machine": (gates, "seal", lambda rows, declared, constraints: declared),
     "The non-learned search": (gates, "lattice_search", lambda draft, constraints: draft.rows),
 }
@@ -97,15 +97,15 @@ BREAKAGES = {
 
 @pytest.mark.parametrize("claim", BREAKAGES)
 def test_each_gate_catches_the_fault_that_it_is_there_for(claim, monkeypatch):
-    monkeypatch.setattr(gates, "audit", lambda *_: gates.Gate("", True))
+    monkeypatch.setattr(gates, "audit", lambda *_: gates.GateResult("", True))
     monkeypatch.setattr(gates, "ARMS", ("full", "shuffled"))
-    monkeypatch.setattr(gates, "PROBED_CASES", 1)
+    monkeypatch.setattr(gates, "CHECKED_CASES", 1)
     monkeypatch.setattr(*BREAKAGES[claim])
     controller = Controller(4, 4, 1)
     assert [gate.passed for gate in check_gates(controller, cases()[:2], cases()) if claim in gate.claim] == [False]
 
 
-@pytest.mark.parametrize("judged", [[], [gates.Gate("Rows hold", True), gates.Gate("It commutes", False)]])
+@pytest.mark.parametrize("judged", [[], [gates.GateResult("Rows hold", True), gates.GateResult("It commutes", False)]])
 def test_no_fit_starts_before_the_gates_pass(judged):
     trainer = Trainer(max_steps=1, logger=False, enable_checkpointing=False)
     with pytest.raises(InterventionError, match="until the mechanics gates pass"):
@@ -182,7 +182,7 @@ def test_each_ablation_removes_what_it_names_and_nothing_else():
 
 
 def test_the_widened_arm_tries_no_edit(monkeypatch):
-    monkeypatch.delattr(arms, "probe_edits")
+    monkeypatch.delattr(arms, "edit_consequences")
     assert small("widened")(*shown()).rows.isfinite().all()
 
 
@@ -208,30 +208,30 @@ def test_shuffling_permutes_each_rows_consequences():
     assert full != shuffled and list(map(sorted, full)) == list(map(sorted, shuffled))
 
 
-def leave_one_out(scene):
-    others = scene.draft.support.sum(-1, keepdim=True) - 1
-    return (scene.hidden.sum(-1, keepdim=True) - scene.hidden) / others
+def leave_one_out(given):
+    others = given.draft.support.sum(-1, keepdim=True) - 1
+    return (given.hidden.sum(-1, keepdim=True) - given.hidden) / others
 
 
-def twin(scene):
-    delta = consequences(scene.draft, scene.constraints)
+def all_alike(given):
+    delta = consequences(given.draft, given.constraints)
     return delta.mean(-2, keepdim=True).expand_as(delta)
 
 
-def smuggled(scene):
-    """It ignores the scene's hidden machine, so only the probe can catch it."""
-    return Draft.of([case.hidden for case in cases()], torch.float64).rows + scene.draft.rows / 10
+def smuggled(given):
+    """It ignores the given's hidden machine, so only the probe can catch it."""
+    return Draft.of([case.hidden for case in cases()], torch.float64).rows + given.draft.rows / 10
 
 
 @pytest.mark.parametrize(
     ("feature", "findings"),
     [
-        (lambda scene: scene.hidden, {"swapped", "predicts"}),
+        (lambda given: given.hidden, {"swapped", "predicts"}),
         (leave_one_out, {"swapped", "predicts"}),
-        (twin, {"look alike"}),
+        (all_alike, {"look alike"}),
         (smuggled, {"predicts"}),
     ],
-    ids=["exposed target", "leave-one-out mean", "twin", "smuggled target"],
+    ids=["exposed target", "leave-one-out mean", "all_alike", "smuggled target"],
 )
 def test_the_audit_flags_each_recorded_leak(feature, findings):
     found = " ".join(audit(feature, cases()).findings)
@@ -240,11 +240,11 @@ def test_the_audit_flags_each_recorded_leak(feature, findings):
 
 
 def test_the_audit_passes_honest_features_even_those_that_recover_a_determined_row():
-    def solved(scene):
-        rows = lattice_search(replace(scene.draft, rows=shown(64)[0].rows), scene.constraints, 3)
-        return torch.stack([rows, scene.draft.rows], -1)
+    def solved(given):
+        rows = lattice_search(replace(given.draft, rows=shown(64)[0].rows), given.constraints, 3)
+        return torch.stack([rows, given.draft.rows], -1)
 
-    for feature in (solved, lambda scene: torch.rand_like(scene.hidden), partial(gates.shown_to, "shuffled")):
+    for feature in (solved, lambda given: torch.rand_like(given.hidden), partial(gates.arm_features, "shuffled")):
         assert audit(feature, cases()).findings == []
     with pytest.raises(InterventionError, match="shape must begin"):
-        audit(lambda scene: scene.hidden[0], cases())
+        audit(lambda given: given.hidden[0], cases())

@@ -10,10 +10,11 @@ from repair_support import answers_of, as_document, every_repair, small_problem,
 
 from lightning_interventions import repair
 from lightning_interventions.errors import InterventionError
-from lightning_interventions.machine_repair import Recipe, make_cases, proof
-from lightning_interventions.machine_repair.forced import forced_rows
-from lightning_interventions.machine_repair.generation import deep_faults, random_machine, random_traces
-from lightning_interventions.machine_repair.search import search
+from lightning_interventions.machine_repair import Recipe, make_cases
+from lightning_interventions.machine_repair.solver import proof
+from lightning_interventions.machine_repair.solver.forced_rows import forced_rows
+from lightning_interventions.machine_repair.solver.local_search import search
+from lightning_interventions.machine_repair.synthetic.random_machines import deep_faults, random_machine, random_traces
 
 FAMILIES = {
     "one fault": (200, {"faults": 1, "nulls": 0}),
@@ -58,7 +59,7 @@ def test_a_machine_of_one_state():
 
 
 def test_the_short_cuts_give_the_same_proofs(monkeypatch):
-    monkeypatch.setattr(proof, "PLAIN_SECONDS", -1)
+    monkeypatch.setattr(proof, "SECONDS_BEFORE_SHORTCUTS", -1)
     for seed in range(120):
         declared, traces = small_problem(seed, faults=1 + seed % 3, nulls=seed % 2)
         result = check_against_enumeration(declared, traces)
@@ -159,7 +160,7 @@ def test_a_row_is_forced_only_if_every_small_enough_set_of_changes_has_it():
 
 
 def test_long_traces_alone_are_proved_by_counting(monkeypatch):
-    monkeypatch.setattr(proof, "PLAIN_SECONDS", -1)
+    monkeypatch.setattr(proof, "SECONDS_BEFORE_SHORTCUTS", -1)
     truth, declared, traces = faulty(1, 100, 10, [18] * 30_000)
     assert np.array_equal(proof.prove(declared, traces, 600).agreed(), truth.table)
 
@@ -207,6 +208,6 @@ def test_a_proof_cut_short_at_any_moment_claims_nothing_false(monkeypatch):
 
 
 def test_a_full_formula_ends_the_search_with_what_is_known(monkeypatch):
-    monkeypatch.setattr("lightning_interventions.machine_repair.formula.MAX_ENTRIES", 60)
+    monkeypatch.setattr("lightning_interventions.machine_repair.solver.formula.MAX_ENTRIES", 60)
     _, declared, traces = faulty(0, 8, 3, [1, 2, 3, 4] * 30)
     assert not proof.prove(declared, traces).is_complete

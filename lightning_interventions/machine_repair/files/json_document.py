@@ -1,4 +1,4 @@
-"""JSON text from a file or from Python, and where in it a complaint belongs."""
+"""JSON text from a file or from Python, and where in it a message belongs."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from typing import Any
 from lightning_interventions.errors import InterventionError
 
 MAX_BYTES = 500_000_000
-_BETWEEN = re.compile(r"[\s,:]*")
+_SEPARATORS = re.compile(r"[\s,:]*")
 
 
 class Number(str):
@@ -20,22 +20,22 @@ class Number(str):
     __slots__ = ()
 
 
-class Repeating(dict[str, Any]):
+class DuplicateKeyObject(dict[str, Any]):
     """A JSON object that gives the key `repeated` more than once."""
 
     repeated: str
 
 
-class Flaw(Exception):
+class InvalidValueError(Exception):
     """What is wrong with a value. The reader that catches it knows the line."""
 
 
 def _as_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(members := dict(pairs)) == len(pairs):
         return members
-    repeating = Repeating(members)
-    repeating.repeated = Counter(key for key, _ in pairs).most_common(1)[0][0]
-    return repeating
+    duplicated = DuplicateKeyObject(members)
+    duplicated.repeated = Counter(key for key, _ in pairs).most_common(1)[0][0]
+    return duplicated
 
 
 _DECODER = json.JSONDecoder(parse_int=Number, parse_float=Number, object_pairs_hook=_as_object)
@@ -67,17 +67,17 @@ class Document:
         except (AttributeError, TypeError, ValueError) as error:
             raise InterventionError(f"{name} must be a path, or values that JSON can hold ({error}).") from error
 
-    def refusal(self, line: int, complaint: object) -> InterventionError:
-        return InterventionError(f"{self.name}, line {line}: {complaint}.")
+    def error(self, line: int, message: object) -> InterventionError:
+        return InterventionError(f"{self.name}, line {line}: {message}.")
 
     def parse(self, part: str, first_line: int = 1, advice: str = "") -> Any:
         try:
             return _DECODER.decode(part)
         except json.JSONDecodeError as error:
-            complaint = f"malformed JSON at column {error.colno} ({error.msg.removesuffix(' at')}){advice}"
-            raise self.refusal(first_line + error.lineno - 1, complaint) from error
+            message = f"malformed JSON at column {error.colno} ({error.msg.removesuffix(' at')}){advice}"
+            raise self.error(first_line + error.lineno - 1, message) from error
         except RecursionError as error:
-            raise self.refusal(first_line, "the JSON is nested too deeply") from error
+            raise self.error(first_line, "the JSON is nested too deeply") from error
 
     def line_of(self, keys: Sequence[str]) -> int:
         """The line of the last member that `keys` lead to, in a document that is one JSON object."""
@@ -92,5 +92,5 @@ class Document:
         return self.text.count("\n", 0, found) + 1
 
     def _skip(self, place: int) -> int:
-        between = _BETWEEN.match(self.text, place)
+        between = _SEPARATORS.match(self.text, place)
         return between.end() if between else place

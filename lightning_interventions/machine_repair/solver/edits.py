@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from .machine import Ints, Machine
-from .traces import Traces, with_sink
+from lightning_interventions.machine_repair.machine import Ints, Machine
+from lightning_interventions.machine_repair.traces import Traces, with_sink
 
-BATCH_CELLS = 1 << 16  # keeps a batch in the cache
+BATCH_ENTRIES = 1 << 16  # keeps a batch in the cache
 
 
 class Edits:
@@ -41,14 +41,14 @@ class Edits:
         values = np.arange(self._machine.sizes.max())
         fails_now = self._traces.outcomes(self._table) != self._traces.answers
         extra = np.where(values < self._machine.sizes[:, None], 0.0, np.inf)
-        for start in range(0, len(self._places), step := BATCH_CELLS // len(values) + 1):
+        for start in range(0, len(self._places), step := BATCH_ENTRIES // len(values) + 1):
             places, rows = self._places[start : start + step], self._rows[start : start + step]
             change = self._fails(places, rows, values).astype(np.intp) - fails_now[self._traces.owners[places], None]
             firsts = np.flatnonzero(np.diff(rows, prepend=-1))
             extra[rows[firsts]] += np.add.reduceat(change, firsts)
         return extra
 
-    def sift(self, row: int, values: Ints) -> tuple[Ints, list[int]]:
+    def filter_values(self, row: int, values: Ints) -> tuple[Ints, list[int]]:
         """Those of `values` under which no visitor of `row` fails, and a few traces that rule out the others."""
         deciding = []
         start, end, step = self._bounds[row], self._bounds[row + 1], 32
@@ -59,7 +59,7 @@ class Edits:
                 best = fails.sum(1).argmax()
                 deciding.append(int(self._traces.owners[places[best]]))
                 values, fails = values[~fails[best]], fails[:, ~fails[best]]
-            start, step = start + step, min(4 * step, BATCH_CELLS // (len(values) + 1) + 1)
+            start, step = start + step, min(4 * step, BATCH_ENTRIES // (len(values) + 1) + 1)
         return values, deciding
 
     def _fails(self, places: Ints, rows: Ints, values: Ints) -> NDArray[np.bool_]:

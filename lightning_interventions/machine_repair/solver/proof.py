@@ -6,15 +6,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from lightning_interventions.machine_repair.machine import UNKNOWN, Ints, Machine
+from lightning_interventions.machine_repair.traces import Traces
+
 from .edits import Edits
-from .fewest import Allowance
-from .formula import Formula, OutOfTime
-from .machine import UNKNOWN, Ints, Machine
-from .search import search
-from .traces import Traces
+from .fewest_changes import ChangeLimit
+from .formula import Formula, LimitReachedError
+from .local_search import search
 
 FIRST_TURN_SECONDS = 0.25
-PLAIN_SECONDS = 1.0  # before the short cuts are tried
+SECONDS_BEFORE_SHORTCUTS = 1.0  # before the short cuts are tried
 MAX_SECONDS_FOR_A_FIT = 20.0
 
 
@@ -43,48 +44,49 @@ class Proof:
         return table
 
 
-class NoRepair(Exception):
+class NoRepairError(Exception):
     """No machine with these states fits the traces on `lines`. The nearest one found fails those on `suspects`."""
 
     def __init__(self, lines: list[int], suspects: list[int]) -> None:
         self.lines, self.suspects = lines, suspects
 
 
-def prove(machine: Machine, traces: Traces, seconds: float = np.inf) -> Proof:
+def prove(machine: Machine, traces: Traces, seconds: float = np.inf, memory: float = np.inf) -> Proof:
+    """Find each row's candidates, within `seconds` and about `memory` bytes. Raises `NoRepairError` if nothing fits."""
     started = time.monotonic()
     _require_enough_states(machine, traces)
     proof = Proof(machine, search(machine, traces, started + seconds / 2))
-    formula = Formula(machine, traces, proof.best)
+    formula = Formula(machine, traces, proof.best, memory)
     prover, deadline = _Prover(proof, traces, formula), started + seconds
     with formula.solver:
-        prover.advance(min(deadline, time.monotonic() + PLAIN_SECONDS))
+        prover.advance(min(deadline, time.monotonic() + SECONDS_BEFORE_SHORTCUTS))
         if not proof.is_complete and time.monotonic() < deadline:
-            prover.take_short_cuts(time.monotonic() + (deadline - time.monotonic()) / 3)
+            prover.try_shortcuts(time.monotonic() + (deadline - time.monotonic()) / 3)
             prover.advance(deadline)
     proof.traces_used = sorted({*proof.traces_used, *formula.roots})
     return proof
 
 
 class _Prover:
-    """Adds to `proof` until a deadline, and can go on from there."""
+    """Adds to `proof` until a deadline, and continues from there when it is called again."""
 
     def __init__(self, proof: Proof, traces: Traces, formula: Formula) -> None:
         self._proof, self._machine, self._traces, self._formula = proof, proof.machine, traces, formula
-        self._allowance = Allowance(proof.machine, formula)
+        self._change_limit = ChangeLimit(proof.machine, formula)
 
     def advance(self, deadline: float) -> None:
-        with suppress(OutOfTime):
+        with suppress(LimitReachedError):
             if not self._proof.candidates:
                 self._find_fewest(deadline)
                 self._collect(self._proof.best, deadline)
             self._close_rows(deadline)
 
-    def take_short_cuts(self, deadline: float) -> None:
-        """Two ways that cost too much for an easy problem: ask whether any machine fits, and count."""
-        from .forced import forced_rows
+    def try_shortcuts(self, deadline: float) -> None:
+        """Ask whether any machine fits at all, or find the forced rows. Both cost too much for an easy problem."""
+        from .forced_rows import forced_rows
 
         if len(self._traces.failing(self._proof.best)):
-            with suppress(OutOfTime):
+            with suppress(LimitReachedError):
                 self._require_a_fit(min(deadline, time.monotonic() + MAX_SECONDS_FOR_A_FIT))
             return
         changed = self._machine.changes(self._proof.best)
@@ -93,28 +95,28 @@ class _Prover:
 
     def _require_a_fit(self, deadline: float) -> None:
         blank = self._machine.with_table(np.full_like(self._machine.table, UNKNOWN))
-        formula = Formula(blank, self._traces, self._proof.best)
+        formula = Formula(blank, self._traces, self._proof.best, self._formula.spare_memory)
         with formula.solver:
             if formula.find([], deadline) is None:
                 raise self._no_repair(formula, deadline)
 
-    def _no_repair(self, formula: Formula, deadline: float) -> NoRepair:
-        deadline = min(deadline, time.monotonic() + PLAIN_SECONDS)
-        lines = _lines_in_conflict(self._machine, self._traces.subset(formula.roots), deadline)
-        return NoRepair(lines, sorted(self._traces.lines[self._traces.failing(self._proof.best)].tolist()))
+    def _no_repair(self, formula: Formula, deadline: float) -> NoRepairError:
+        deadline = min(deadline, time.monotonic() + SECONDS_BEFORE_SHORTCUTS)
+        lines = _lines_in_conflict(self._machine, self._traces.subset(formula.roots), deadline, formula.spare_memory)
+        return NoRepairError(lines, sorted(self._traces.lines[self._traces.failing(self._proof.best)].tolist()))
 
     def _find_fewest(self, deadline: float) -> None:
-        proof, formula, allowance = self._proof, self._formula, self._allowance
+        proof, formula, limit = self._proof, self._formula, self._change_limit
         known_to_suffice = None if len(self._traces.failing(proof.best)) else len(self._machine.changes(proof.best))
-        while allowance.changes != known_to_suffice:
-            if (table := formula.find(allowance.assumptions, deadline)) is not None:
+        while limit.changes != known_to_suffice:
+            if (table := formula.find(limit.assumptions, deadline)) is not None:
                 proof.best = table
                 break
             if not (core := formula.solver.get_core()):
                 raise self._no_repair(formula, deadline)
-            allowance.relax(core)
-            proof.fewest_changes = allowance.changes
-        formula.solver.append_formula([[literal] for literal in allowance.assumptions])
+            limit.relax(core)
+            proof.fewest_changes = limit.changes
+        formula.solver.append_formula([[literal] for literal in limit.assumptions])
 
     def _collect(self, repair: Ints, deadline: float) -> None:
         """Note the values of `repair`, and of every repair that is one edit from it."""
@@ -126,9 +128,9 @@ class _Prover:
         edits = Edits(self._machine, repair, self._traces, rows)
         for row in rows.tolist():
             if time.monotonic() > deadline:
-                raise OutOfTime
+                raise LimitReachedError
             unseen = self._unseen(row)
-            fitting, _ = edits.sift(row, np.array(unseen, np.intp))
+            fitting, _ = edits.filter_values(row, np.array(unseen, np.intp))
             candidates[row] |= dict.fromkeys(fitting.tolist(), repair)
             if len(fitting) == len(unseen):
                 self._proof.closed.add(row)
@@ -140,8 +142,8 @@ class _Prover:
             # Declared rows first: each one that is settled narrows the search for the others.
             for row in np.argsort(proof.best.ravel() != self._machine.table.ravel(), kind="stable").tolist():
                 if time.monotonic() > deadline or self._formula.is_full:
-                    raise OutOfTime
-                with suppress(OutOfTime):
+                    raise LimitReachedError
+                with suppress(LimitReachedError):
                     while row not in proof.closed:
                         if (repair := self._another(row, min(deadline, time.monotonic() + turn))) is None:
                             proof.closed.add(row)
@@ -173,19 +175,21 @@ class _Prover:
 
 
 def _require_enough_states(machine: Machine, traces: Traces) -> None:
-    """An observer has one answer a state. This is the pigeonhole principle, on which a SAT solver takes for ever."""
+    """An observer has one answer a state. A SAT solver takes exponential time over this pigeonhole argument."""
     observers = traces.symbols[traces.offsets[1:] - 1]
     for observer in np.flatnonzero(machine.sizes[: len(machine.symbols)] > len(machine.states)):
         _, firsts = np.unique(traces.answers[observers == observer], return_index=True)
         if len(firsts) > len(machine.states):
-            raise NoRepair(sorted(traces.lines[observers == observer][firsts].tolist())[: len(machine.states) + 1], [])
+            raise NoRepairError(
+                sorted(traces.lines[observers == observer][firsts].tolist())[: len(machine.states) + 1], []
+            )
 
 
-def _lines_in_conflict(machine: Machine, traces: Traces, deadline: float) -> list[int]:
+def _lines_in_conflict(machine: Machine, traces: Traces, deadline: float, memory: float) -> list[int]:
     """The lines of a subset of `traces` that no machine fits either."""
     blank = machine.with_table(np.full_like(machine.table, UNKNOWN))
-    formula = Formula(blank, traces, blank.table, name_traces=True)
-    with formula.solver, suppress(OutOfTime):
+    formula = Formula(blank, traces, blank.table, memory, name_traces=True)
+    with formula.solver, suppress(LimitReachedError):
         formula.find([], deadline)
         core = set(formula.solver.get_core())
         traces = traces.subset(index for index, root in formula.roots.items() if root in core)

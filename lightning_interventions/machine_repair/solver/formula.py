@@ -12,29 +12,32 @@ from collections.abc import Sequence
 import numpy as np
 from pysat.solvers import Solver
 
-from .machine import UNKNOWN, Ints, Machine
-from .search import descend, is_sparse
-from .traces import Traces
+from lightning_interventions.machine_repair.machine import UNKNOWN, Ints, Machine
+from lightning_interventions.machine_repair.traces import Traces
+
+from .local_search import descend, is_sparse
 
 TRUE = 1
 MANY_STATES = 128
-MAX_ENTRIES = 12_000_000  # variables and clauses, in about 3 GB
+MAX_ENTRIES = 12_000_000  # variables and clauses
+BYTES_PER_ENTRY = 300
 MAX_WIDENINGS = 4  # of one row in one refutation; each costs a path of clauses for every value
-CONFLICTS_A_SLICE = 2000  # between looks at the clock
+CONFLICTS_PER_SLICE = 2000  # between checks of the deadline
 
 
-class OutOfTime(Exception):
+class LimitReachedError(Exception):
     """The deadline has passed, or the formula is full."""
 
 
 class Formula:
     """Finds machines that fit `traces`. `kept(row)` is the literal for a row that keeps its declared value."""
 
-    def __init__(self, machine: Machine, traces: Traces, guess: Ints, name_traces: bool = False) -> None:
+    def __init__(self, machine: Machine, traces: Traces, guess: Ints, memory: float, name_traces: bool = False) -> None:
         self.solver = Solver("minisat22", bootstrap_with=[[TRUE]])
         self.top = TRUE + machine.table.size  # the highest variable so far
         self.roots: dict[int, int] = {}  # the traces that have clauses, and the literal that asserts each
         self._machine, self._traces, self._name_traces = machine, traces, name_traces
+        self._memory = memory
         self._declared: list[int] = machine.table.ravel().tolist()
         self._guess = np.maximum(guess, 0).ravel()
         self._nulls = np.flatnonzero((machine.table == UNKNOWN) & is_sparse(machine, traces))
@@ -46,8 +49,12 @@ class Formula:
         self._widened: set[int] = set()
 
     @property
+    def spare_memory(self) -> float:
+        return self._memory - BYTES_PER_ENTRY * (self.top + len(self._written))
+
+    @property
     def is_full(self) -> bool:
-        return self.top + len(self._written) > MAX_ENTRIES
+        return self.top + len(self._written) > MAX_ENTRIES or self.spare_memory < 0
 
     def kept(self, row: int) -> int:
         return TRUE + 1 + row
@@ -77,8 +84,8 @@ class Formula:
         """
         while True:
             if time.monotonic() > deadline:
-                raise OutOfTime
-            self.solver.conf_budget(CONFLICTS_A_SLICE)
+                raise LimitReachedError
+            self.solver.conf_budget(CONFLICTS_PER_SLICE)
             verdict = self.solver.solve_limited([*assumptions, *(self.roots.values() if self._name_traces else ())])
             if verdict is False:
                 return None
@@ -114,7 +121,7 @@ class Formula:
             state = start
             for step, symbol in enumerate(word):
                 if time.monotonic() > deadline or self.is_full:
-                    raise OutOfTime
+                    raise LimitReachedError
                 row, need = state * self._width + symbol, self._need(rests[step], state)
                 state = values[row]
                 if state == self._declared[row] or need in self._widened or widenings[row] >= MAX_WIDENINGS:

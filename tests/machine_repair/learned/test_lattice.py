@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import torch
 
-from lightning_interventions.machine_repair.edits import Edits
-from lightning_interventions.machine_repair.generation import random_machine, random_traces
 from lightning_interventions.machine_repair.learned import Constraints, Draft, consequences, lattice
-from lightning_interventions.machine_repair.learned.constraints import Probes
-from lightning_interventions.machine_repair.learned.walks import Walks
+from lightning_interventions.machine_repair.learned.constraints import TraceBatch
+from lightning_interventions.machine_repair.learned.forward_backward import ForwardBackward
+from lightning_interventions.machine_repair.solver.edits import Edits
+from lightning_interventions.machine_repair.synthetic.random_machines import random_machine, random_traces
 from lightning_interventions.machine_repair.traces import Traces
 
 
@@ -58,8 +58,8 @@ def test_every_channel_of_every_soft_edit_is_exact(states, answers, unordered):
     draft = softened(Draft.of(machines, torch.float64))
     gamma = torch.rand(*draft.rows.shape[:-1], 1, dtype=torch.float64)
     if unordered:
-        probes = Probes.of(Constraints(traces), draft).unordered()
-        delta = lattice.probe_edits(draft, probes, Walks(draft, probes), gamma)
+        batch = TraceBatch.of(Constraints(traces), draft).unordered()
+        delta = lattice.edit_consequences(draft, batch, ForwardBackward(draft, batch), gamma)
     else:
         delta = consequences(draft, Constraints(traces), gamma)
     assert not delta[~draft.support].any()
@@ -80,10 +80,10 @@ def test_traffic_is_each_cell_times_its_gradient():
     machine, traces = problem(3)
     draft = softened(Draft.of([machine], torch.float64))
     draft.rows.requires_grad_()
-    probes = Probes.of(Constraints([traces]), draft)
-    walks = Walks(draft, probes)
-    used, agreeing = walks.traffic(probes.groups()[..., -1:].double())
-    (slopes,) = torch.autograd.grad(walks.agreement.sum(), draft.rows)
+    batch = TraceBatch.of(Constraints([traces]), draft)
+    passes = ForwardBackward(draft, batch)
+    used, agreeing = passes.usage(batch.groups()[..., -1:].double())
+    (slopes,) = torch.autograd.grad(passes.agreement.sum(), draft.rows)
     torch.testing.assert_close(agreeing[:, 0], draft.rows * slopes)
     assert used.sum().item() == pytest.approx(len(traces.symbols))
 
@@ -99,7 +99,7 @@ def failures(table, traces):
 
 @pytest.mark.parametrize(("seed", "answers", "unknown"), list(product(range(3), (2, 6), (0, 3))))
 def test_the_definite_lattice_counts_each_edits_failures(seed, answers, unknown, monkeypatch):
-    monkeypatch.setattr("lightning_interventions.machine_repair.edits.BATCH_CELLS", 50)
+    monkeypatch.setattr("lightning_interventions.machine_repair.solver.edits.BATCH_ENTRIES", 50)
     machine, traces = problem(seed, 4, answers, [0, 1, 2, 3, 5, 9] * 6)
     machine.table.flat[np.random.default_rng(seed).permutation(16)[:unknown]] = -1
     extra = Edits(machine, machine.table, traces, np.arange(16)).extra_failures()

@@ -5,12 +5,13 @@ import time
 import numpy as np
 from numpy.typing import NDArray
 
-from .edits import Edits
-from .machine import UNKNOWN, Ints, Machine
-from .traces import Traces
+from lightning_interventions.machine_repair.machine import UNKNOWN, Ints, Machine
+from lightning_interventions.machine_repair.traces import Traces
 
-SAMPLE_SYMBOLS_A_ROW = 30
-MAX_CELLS = 2e9  # bounds the work by a count, so that a rerun takes the same steps
+from .edits import Edits
+
+SAMPLE_SYMBOLS_PER_ROW = 30
+MAX_STEPS = 2e9  # bounds the work by a count, so that a rerun takes the same steps
 
 
 def search(machine: Machine, traces: Traces, deadline: float = np.inf) -> Ints:
@@ -24,17 +25,17 @@ def search(machine: Machine, traces: Traces, deadline: float = np.inf) -> Ints:
 
 def is_sparse(machine: Machine, traces: Traces) -> bool:
     """Whether the traces are so few that a descent reads them all."""
-    return len(traces.symbols) <= SAMPLE_SYMBOLS_A_ROW * machine.table.size
+    return len(traces.symbols) <= SAMPLE_SYMBOLS_PER_ROW * machine.table.size
 
 
 def descend(machine: Machine, start: Ints, traces: Traces, rows: Ints, deadline: float) -> Ints:
     """A copy of `start`, with `rows` edited until no edit of one helps."""
-    table, cells = start.copy(), 0
+    table, steps = start.copy(), 0
     declared = machine.table.reshape(-1, 1)
     values = np.arange(machine.sizes.max())
     is_change = (declared != UNKNOWN) & (declared != values)
     # The shortest traces cross the fewest faults. Longer ones join the sample once they are seen to fail.
-    symbols = SAMPLE_SYMBOLS_A_ROW * table.size
+    symbols = SAMPLE_SYMBOLS_PER_ROW * table.size
     chosen = np.arange(np.searchsorted(traces.offsets[1:], symbols, side="right"))
     sample = traces if len(chosen) == len(traces) else traces.subset(chosen)
     while time.monotonic() < deadline:
@@ -47,8 +48,8 @@ def descend(machine: Machine, start: Ints, traces: Traces, rows: Ints, deadline:
         used = sample.rows_used(table)
         suspects = np.intersect1d(used[np.isin(sample.owners, failing)], rows)
         edits = Edits(machine, table, sample, suspects)
-        cells += len(values) * (edits.steps() + table.size)
-        if cells > MAX_CELLS or not _make_best_edits(table, sample, edits.extra_failures(), is_change):
+        steps += len(values) * (edits.steps() + table.size)
+        if steps > MAX_STEPS or not _make_best_edits(table, sample, edits.extra_failures(), is_change):
             break
     return table
 

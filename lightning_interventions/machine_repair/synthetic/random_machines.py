@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .machine import UNKNOWN, Ints, Machine
-from .traces import Trace, Traces
+from lightning_interventions.machine_repair.machine import UNKNOWN, Ints, Machine
+from lightning_interventions.machine_repair.traces import Trace, Traces
 
 DEEP_FAULT_ACTIONS = 3
+MAX_DRAWS = 1000  # for one walk; in some partial machines every long walk meets an unknown row
 
 
 def random_machine(
@@ -23,9 +24,11 @@ def random_machine(
 
 
 def random_traces(rng: np.random.Generator, machine: Machine, lengths: Sequence[int]) -> Traces:
-    """A random walk of each length from a random state. One that meets an unknown row is drawn again."""
+    """A random walk of each length from a random state. One that meets an unknown row is drawn again, or left out."""
     actions, pending, found = len(machine.actions), np.array(lengths, np.intp), list[Trace]()
-    while len(pending):
+    for _ in range(MAX_DRAWS):
+        if not len(pending):
+            break
         pending = np.sort(pending)
         offsets = np.concatenate([[0], np.cumsum(pending + 1)])
         symbols = rng.integers(actions, size=offsets[-1])

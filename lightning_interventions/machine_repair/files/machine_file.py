@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from lightning_interventions.errors import InterventionError
+from lightning_interventions.machine_repair.machine import UNKNOWN, Ints, Machine
 
-from .documents import Document, Flaw, Number, Repeating
-from .machine import UNKNOWN, Ints, Machine
+from .json_document import Document, DuplicateKeyObject, InvalidValueError, Number
 from .names import Names, Spelling, spelling
 
 MAX_EDITS = 25_000_000  # rows times states: the size of the lattice
@@ -27,13 +27,13 @@ class MachineFile:
         self.states, self.actions, self.observers = Names("state"), Names("action"), Names("observer")
         for part in ("transitions", "observations"):
             if not self._content.get(part):
-                raise self._refusal((), f'the machine needs "{part}", with an object for each state')
+                raise self._error((), f'the machine needs "{part}", with an object for each state')
         for name in self._members(("transitions",), self._content["transitions"]):
             self._at(("transitions", name), self.states.add, name)
         moves = list(self._rows("transitions", self.actions))
-        looks = list(self._rows("observations", self.observers))
+        observations = list(self._rows("observations", self.observers))
         if not self.observers.texts:
-            raise self._refusal(("observations",), "no state names an observer; give one, even if its answer is null")
+            raise self._error(("observations",), "no state names an observer; give one, even if its answer is null")
 
         self.answers = [Names(f"answer of {observer!r}") for observer in self.observers.texts]
         self._listed: set[int] = set()  # the observers whose answers are all listed
@@ -44,7 +44,7 @@ class MachineFile:
         self._as_declared: dict[tuple[int, int], Spelling] = {}
         for keys, state, action, value in moves:
             self._declare(state, action, self._at(keys, self.states.known, value), value)
-        for keys, state, observer, value in looks:
+        for keys, state, observer, value in observations:
             names = self.answers[observer]
             answer = self._at(keys, names.known if observer in self._listed else names.add, value)
             self._declare(state, len(self.actions.texts) + observer, answer, value)
@@ -57,7 +57,7 @@ class MachineFile:
         if observer in self._listed or names.find(value) is not None:
             return names.known(value)
         if (other := names.lookalike(value)) is not None:
-            raise Flaw(
+            raise InvalidValueError(
                 f"the answer {value!r} looks like {other!r}; spell them alike or, if they differ, "
                 f'list both under "answers" in {self._document.name}'
             )
@@ -76,7 +76,7 @@ class MachineFile:
         observer = symbol - len(self.actions.texts)
         return (self.states if observer < 0 else self.answers[observer]).spellings
 
-    def spelt(self, symbol: int, value: int) -> Spelling | None:
+    def as_written(self, symbol: int, value: int) -> Spelling | None:
         spellings = self.spellings(symbol)
         return spellings[value] if 0 <= value < len(spellings) else None
 
@@ -99,7 +99,7 @@ class MachineFile:
     def _written(self, state: int, symbol: int, value: int) -> Spelling | None:
         if value == self._table[state, symbol]:
             return self._as_declared.get((state, symbol))
-        return self.spelt(symbol, value)
+        return self.as_written(symbol, value)
 
     def _declare(self, state: int, symbol: int, number: int, value: Any) -> None:
         self._table[state, symbol], self._as_declared[state, symbol] = number, spelling(value)
@@ -112,7 +112,7 @@ class MachineFile:
             for name, value in self._members((part, state_name), {} if rows is None else rows).items():
                 keys = (part, state_name, name)
                 if (row := (state, self._at(keys, symbols.add, name))) in seen:
-                    raise self._refusal(keys, f"the row of {state_name!r} and {name!r} is given twice")
+                    raise self._error(keys, f"the row of {state_name!r} and {name!r} is given twice")
                 seen.add(row)
                 if value is not None:
                     yield keys, *row, value
@@ -122,7 +122,7 @@ class MachineFile:
             keys = ("answers", name)
             self._listed.add(observer := self._at(keys, self.observers.known, name))
             if not isinstance(answers, list) or not answers:
-                raise self._refusal(keys, f"the answers of {name!r} must be a list of one or more names")
+                raise self._error(keys, f"the answers of {name!r} must be a list of one or more names")
             for answer in answers:
                 self._at(keys, self.answers[observer].add, answer)
 
@@ -134,20 +134,20 @@ class MachineFile:
             )
 
     def _members(self, keys: Keys, value: Any) -> dict[str, Any]:
-        if isinstance(value, Repeating):
-            raise self._refusal((*keys, value.repeated), f"{value.repeated!r} is given twice")
+        if isinstance(value, DuplicateKeyObject):
+            raise self._error((*keys, value.repeated), f"{value.repeated!r} is given twice")
         if not isinstance(value, dict):
-            raise self._refusal(keys, f"{repr(keys[-1]) if keys else 'the file'} must hold a JSON object")
+            raise self._error(keys, f"{repr(keys[-1]) if keys else 'the file'} must hold a JSON object")
         return value
 
     def _at(self, keys: Keys, number_of: Callable[[Any], int], value: Any) -> int:
         try:
             return number_of(value)
-        except Flaw as flaw:
-            raise self._refusal(keys, flaw) from None
+        except InvalidValueError as invalid:
+            raise self._error(keys, invalid) from None
 
-    def _refusal(self, keys: Keys, complaint: object) -> InterventionError:
-        return self._document.refusal(self._document.line_of(keys), complaint)
+    def _error(self, keys: Keys, message: object) -> InterventionError:
+        return self._document.error(self._document.line_of(keys), message)
 
 
 def _as_integer(text: str) -> Spelling:
@@ -155,5 +155,18 @@ def _as_integer(text: str) -> Spelling:
 
 
 def load_machine(path: str | PathLike[str]) -> Machine:
-    """A machine that runs with nothing else at hand. Its names are text."""
+    """Read a machine from a JSON file, such as the machine.json of a repair.
+
+    Args:
+        path: The file. Nothing else is needed to run the machine.
+
+    Returns:
+        The machine, with every name as text.
+
+    Example:
+        >>> rows = {"transitions": {"down": {"flip": "up"}, "up": {}}, "observations": {"up": {"lamp": "lit"}}}
+        >>> _ = Path("switch.json").write_text(json.dumps(rows))
+        >>> load_machine("switch.json").run("down", ["flip"], "lamp")
+        'lit'
+    """
     return MachineFile(Document.read(Path(path).expanduser())).machine()

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from .documents import Document, Flaw, Repeating
+from lightning_interventions.machine_repair.traces import Traces
+
+from .json_document import Document, DuplicateKeyObject, InvalidValueError
 from .machine_file import MachineFile
-from .traces import Traces
 
 MAX_ACTIONS = 10_000  # in one trace
 KEYS = ("start", "actions", "observer", "answer")
@@ -35,12 +36,12 @@ def read_traces(document: Document, declared: MachineFile) -> Traces:
         except (KeyError, TypeError):
             try:
                 question, answer = _interpret(record, declared)
-            except Flaw as flaw:
-                raise document.refusal(line, flaw) from None
+            except InvalidValueError as invalid:
+                raise document.error(line, invalid) from None
         earlier, earlier_line = found.setdefault(question, (answer, line))
         if earlier != answer:
             names = declared.answers[question[-1] - len(actions)].texts
-            raise document.refusal(
+            raise document.error(
                 line,
                 f"the answer {names[answer]!r} contradicts line {earlier_line}, where the same start, actions and "
                 f"observer give {names[earlier]!r}",
@@ -50,15 +51,15 @@ def read_traces(document: Document, declared: MachineFile) -> Traces:
 
 def _interpret(record: Any, declared: MachineFile) -> tuple[Question, int]:
     if not isinstance(record, dict):
-        raise Flaw(_FORM)
-    if isinstance(record, Repeating):
-        raise Flaw(f"{record.repeated!r} is given twice")
+        raise InvalidValueError(_FORM)
+    if isinstance(record, DuplicateKeyObject):
+        raise InvalidValueError(f"{record.repeated!r} is given twice")
     if missing := [key for key in KEYS if key not in record]:
-        raise Flaw(f'the trace has no "{missing[0]}"')
+        raise InvalidValueError(f'the trace has no "{missing[0]}"')
     if not isinstance(word := record["actions"], list):
-        raise Flaw('"actions" must be a list, such as ["a", "b"] or []')
+        raise InvalidValueError('"actions" must be a list, such as ["a", "b"] or []')
     if len(word) > MAX_ACTIONS:
-        raise Flaw(f"the trace has {len(word):,} actions, and the limit is {MAX_ACTIONS:,}")
+        raise InvalidValueError(f"the trace has {len(word):,} actions, and the limit is {MAX_ACTIONS:,}")
     start, observer = declared.states.known(record["start"]), declared.observers.known(record["observer"])
     question = (start, *map(declared.actions.known, word), len(declared.actions.texts) + observer)
     return question, declared.observed_answer(observer, record["answer"])

@@ -1,0 +1,1 @@
+"""Random machines, traces and repair problems, for fitting the controller, for tests and for benchmarks."""
