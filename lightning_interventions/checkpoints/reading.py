@@ -1,0 +1,72 @@
+"""Opens a checkpoint file, having verified it, and without running code from it."""
+
+import pickle
+import zipfile
+import zlib
+from collections import OrderedDict
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from lightning_interventions.errors import InterventionError
+
+Checkpoint = str | PathLike[str] | Mapping[str, Any]
+"""A Lightning checkpoint or a bare `state_dict`, or the path of either."""
+
+
+def read_checkpoint(checkpoint: Checkpoint) -> dict[str, Any]:
+    """The checkpoint as a dict that has a `state_dict`.
+
+    Objects that only code could rebuild, such as a Hydra config among the hyperparameters, become placeholders.
+    """
+    content = checkpoint if isinstance(checkpoint, Mapping) else _load(Path(checkpoint).expanduser())
+    return dict(content) if "state_dict" in content else {"state_dict": content}
+
+
+def require_intact(path: Path) -> None:
+    """torch.load ignores the file's checksums, so a flipped bit would load as a wrong weight."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            fault = archive.testzip() and "a checksum fails"
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        raise InterventionError(f"Cannot read the checkpoint {path}: {error.strerror}.") from error
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
+        fault = str(error)
+    if fault:
+        raise InterventionError(
+            f"The checkpoint {path} is damaged ({fault}), or torch.save did not write it; it was left as it is."
+        )
+
+
+class _Placeholder:
+    def __init__(self, *args: Any, **kwargs: Any) -> None: ...
+
+    def __setstate__(self, state: Any) -> None: ...
+
+
+class _DictPlaceholder:
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        return OrderedDict()  # torch sets items on no other subclass of dict
+
+
+def _load(path: Path) -> Mapping[str, Any]:
+    require_intact(path)
+    try:
+        foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+        placeholders: list[Any] = [
+            (_DictPlaceholder if name.lower().endswith("dict") else _Placeholder, name) for name in foreign
+        ]
+        with torch.serialization.safe_globals(placeholders):
+            content = torch.load(path, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, AttributeError, RuntimeError, TypeError, ValueError) as error:
+        raise InterventionError(
+            f"{path} is not a checkpoint that can be read without running code from it. If you trust the file, "
+            "pass torch.load(path, weights_only=False) in place of its path."
+        ) from error
+    tensors = content.get("state_dict", content) if isinstance(content, Mapping) else None
+    if not isinstance(tensors, Mapping) or any(isinstance(value, _Placeholder) for value in tensors.values()):
+        raise InterventionError(f"{path} holds neither a Lightning checkpoint nor a state_dict of plain tensors.")
+    return content
