@@ -1,4 +1,4 @@
-"""JSON text from a file or from Python, and where in it a message belongs."""
+"""JSON text from a file or from Python, with errors that name the line."""
 
 import json
 import re
@@ -11,6 +11,8 @@ from typing import Any
 from lightning_interventions.errors import InterventionError
 
 MAX_BYTES = 500_000_000
+MAX_DEPTH = 100  # of nested lists and objects, so that no later step meets Python's limit on recursion
+_TOO_DEEP = f"the JSON is nested too deeply; the limit is {MAX_DEPTH} levels"
 _SEPARATORS = re.compile(r"[\s,:]*")
 
 
@@ -36,6 +38,14 @@ def _as_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     duplicated = DuplicateKeyObject(members)
     duplicated.repeated = Counter(key for key, _ in pairs).most_common(1)[0][0]
     return duplicated
+
+
+def _is_too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        members = (item for each in level for item in (each.values() if isinstance(each, dict) else each))
+        level = [item for item in members if isinstance(item, dict | list)]
+    return bool(level)
 
 
 _DECODER = json.JSONDecoder(parse_int=Number, parse_float=Number, object_pairs_hook=_as_object)
@@ -64,7 +74,7 @@ class Document:
         encoder = json.JSONEncoder(indent=indent, default=lambda value: value.tolist())
         try:
             return cls(name, "\n".join(map(encoder.encode, values)))
-        except (AttributeError, TypeError, ValueError) as error:
+        except (AttributeError, RecursionError, TypeError, ValueError) as error:
             raise InterventionError(f"{name} must be a path, or values that JSON can hold ({error}).") from error
 
     def error(self, line: int, message: object) -> InterventionError:
@@ -72,12 +82,15 @@ class Document:
 
     def parse(self, part: str, first_line: int = 1, advice: str = "") -> Any:
         try:
-            return _DECODER.decode(part)
+            value = _DECODER.decode(part)
         except json.JSONDecodeError as error:
             message = f"malformed JSON at column {error.colno} ({error.msg.removesuffix(' at')}){advice}"
             raise self.error(first_line + error.lineno - 1, message) from error
         except RecursionError as error:
-            raise self.error(first_line, "the JSON is nested too deeply") from error
+            raise self.error(first_line, _TOO_DEEP) from error
+        if len(part) > 2 * MAX_DEPTH and part.count("[") + part.count("{") > MAX_DEPTH and _is_too_deep(value):
+            raise self.error(first_line, _TOO_DEEP)
+        return value
 
     def line_of(self, keys: Sequence[str]) -> int:
         """The line of the last member that `keys` lead to, in a document that is one JSON object."""

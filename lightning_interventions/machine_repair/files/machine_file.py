@@ -2,24 +2,28 @@
 
 import json
 from collections.abc import Callable, Iterator
+from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.machine_repair.machine import UNKNOWN, Ints, Machine
 
+from .extra_fields import ExtraFields, resembled
 from .json_document import Document, DuplicateKeyObject, InvalidValueError, Number
 from .names import Names, Spelling, spelling
 
 MAX_EDITS = 25_000_000  # rows times states: the size of the lattice
+FIELDS = ("transitions", "observations", "answers")
 Keys = tuple[str, ...]
+Result = TypeVar("Result")
 
 
 class MachineFile:
-    """The declarations. A row that the file leaves out is null."""
+    """The machine as declared, with the names and spellings of its file. A row that the file leaves out is null."""
 
     def __init__(self, document: Document) -> None:
         self._document = document
@@ -27,7 +31,10 @@ class MachineFile:
         self.states, self.actions, self.observers = Names("state"), Names("action"), Names("observer")
         for part in ("transitions", "observations"):
             if not self._content.get(part):
-                raise self._error((), f'the machine needs "{part}", with an object for each state')
+                hint = "".join(
+                    f" (is {key!r} a misspelling?)" for key in self._content if resembled(key, (part,)) and key != part
+                )
+                raise self._error((), f'the machine needs "{part}"{hint}, with an object for each state')
         for name in self._members(("transitions",), self._content["transitions"]):
             self._at(("transitions", name), self.states.add, name)
         moves = list(self._rows("transitions", self.actions))
@@ -50,6 +57,9 @@ class MachineFile:
             self._declare(state, len(self.actions.texts) + observer, answer, value)
         if moves and all(isinstance(value, Number) for *_, value in moves):
             self.states.spellings = [_as_integer(text) for text in self.states.texts]
+        extra_fields = ExtraFields(FIELDS, self.states, self.actions, self.observers, self.answers)
+        for field, value in self._content.items():
+            self._at((field,), partial(extra_fields.check_machine_field, field), value)
 
     def observed_answer(self, observer: int, value: Any) -> int:
         """The number of an answer in a trace, which may be one that the machine does not have."""
@@ -82,7 +92,12 @@ class MachineFile:
 
     def with_table(self, table: Ints) -> dict[str, Any]:
         """The file's content, other keys included, with the rows of `table`."""
-        content = json.loads(self._document.text)
+        try:
+            content = json.loads(self._document.text)
+        except ValueError as error:  # Python converts no integer of over 4,300 digits
+            raise InterventionError(
+                f"{self._document.name} holds a number that is too long; put it in quotes."
+            ) from error
         for part, names, first in (
             ("transitions", self.actions, 0),
             ("observations", self.observers, len(self.actions.texts)),
@@ -140,9 +155,10 @@ class MachineFile:
             raise self._error(keys, f"{repr(keys[-1]) if keys else 'the file'} must hold a JSON object")
         return value
 
-    def _at(self, keys: Keys, number_of: Callable[[Any], int], value: Any) -> int:
+    def _at(self, keys: Keys, read: Callable[[Any], Result], value: Any) -> Result:
+        """`read(value)`, with any error placed at the line that `keys` lead to."""
         try:
-            return number_of(value)
+            return read(value)
         except InvalidValueError as invalid:
             raise self._error(keys, invalid) from None
 

@@ -22,10 +22,16 @@ class Names:
     def __init__(self, kind: str) -> None:
         self.kind = kind
         self.texts: list[str] = []
-        self.numbers: dict[str, int] = {}  # by exact text, which is the readers' quick way
+        self.numbers: dict[str, int] = {}  # by exact text, which is the readers' fast path
         self.spellings: list[Spelling] = []  # as each is to be written
         self._by_meaning: dict[Hashable, int] = {}
         self._by_normalised: dict[Hashable, int] = {}
+
+    def __contains__(self, value: Any) -> bool:
+        try:
+            return self.find(value) is not None
+        except InvalidValueError:
+            return False
 
     def find(self, value: Any) -> int | None:
         if (text := self._text(value)) in self.numbers:
@@ -53,7 +59,7 @@ class Names:
         return number
 
     def lookalike(self, value: Any) -> str | None:
-        """A name that differs from `value` only in case, outer spaces or the way it spells a number or a truth."""
+        """A name that differs from `value` only in case, outer spaces or the way it spells a number or a boolean."""
         number = self._by_normalised.get(_normalised(self._text(value)))
         return None if number is None else self.texts[number]
 

@@ -7,12 +7,14 @@ import numpy as np
 
 from lightning_interventions.machine_repair.traces import Traces
 
+from .extra_fields import ExtraFields, unread_evidence
 from .json_document import Document, DuplicateKeyObject, InvalidValueError
 from .machine_file import MachineFile
 
 MAX_ACTIONS = 10_000  # in one trace
-KEYS = ("start", "actions", "observer", "answer")
-_FORM = f"each line must hold one JSON object, with {', '.join(KEYS)}"
+FIELDS = ("start", "actions", "observer", "answer")
+_FIELD_SET = frozenset(FIELDS)
+_FORM = f"each line must hold one JSON object, with {', '.join(FIELDS)}"
 _PADDING = " \t\ufeff"  # files that were joined keep their byte-order marks
 
 Question = tuple[int, ...]  # the start, the actions and the observer
@@ -23,11 +25,17 @@ def read_traces(document: Document, declared: MachineFile) -> Traces:
     states, actions, observers = declared.states.numbers, declared.actions.numbers, declared.observers.numbers
     answers, action_number = [names.numbers for names in declared.answers], actions.__getitem__
     found: dict[Question, tuple[int, int]] = {}
+    extra_fields = ExtraFields(FIELDS, declared.states, declared.actions, declared.observers, declared.answers)
     for line, text in enumerate(document.text.split("\n"), 1):
         if not (text := text.strip(_PADDING)):
             continue
         record = document.parse(text, line, f"; {_FORM}")
-        try:  # the quick way, for names spelt exactly as the machine spells them
+        if isinstance(record, dict) and record.keys() != _FIELD_SET:
+            try:
+                extra_fields.check_trace(record, line)
+            except InvalidValueError as invalid:
+                raise document.error(line, invalid) from None
+        try:  # the fast path, for names spelt exactly as the machine spells them
             word, observer = record["actions"], observers[record["observer"]]
             if type(record) is not dict or type(word) is not list or len(word) > MAX_ACTIONS:
                 raise TypeError
@@ -46,6 +54,8 @@ def read_traces(document: Document, declared: MachineFile) -> Traces:
                 f"the answer {names[answer]!r} contradicts line {earlier_line}, where the same start, actions and "
                 f"observer give {names[earlier]!r}",
             )
+    for field, line in extra_fields.suspects.items():
+        raise document.error(line, unread_evidence(field))
     return _as_arrays(found)
 
 
@@ -54,7 +64,7 @@ def _interpret(record: Any, declared: MachineFile) -> tuple[Question, int]:
         raise InvalidValueError(_FORM)
     if isinstance(record, DuplicateKeyObject):
         raise InvalidValueError(f"{record.repeated!r} is given twice")
-    if missing := [key for key in KEYS if key not in record]:
+    if missing := [key for key in FIELDS if key not in record]:
         raise InvalidValueError(f'the trace has no "{missing[0]}"')
     if not isinstance(word := record["actions"], list):
         raise InvalidValueError('"actions" must be a list, such as ["a", "b"] or []')
