@@ -1,6 +1,6 @@
 # These defaults are the protocol of docs/controller.md. A result lists every key in which it departs from them.
 defaults:
-  - verb
+  - common
   - _self_
   - hardware: auto
 

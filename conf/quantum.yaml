@@ -1,6 +1,6 @@
 # A null takes the task's own default, which docs/quantum.md lists.
 defaults:
-  - verb
+  - common
   - _self_
 
 task: transport # or phase, conversion

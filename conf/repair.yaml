@@ -1,5 +1,5 @@
 defaults:
-  - verb
+  - common
   - _self_
 
 machine: null # a JSON file of transitions and observations; null marks an unknown row

@@ -1,5 +1,5 @@
 defaults:
-  - verb
+  - common
   - _self_
   - method: bp
   - data: cifar10

@@ -5,6 +5,8 @@ import os
 import sys
 import warnings
 
+from .redaction import redact
+
 HOUR = 3600
 
 
@@ -15,7 +17,7 @@ def is_first_rank() -> bool:
 class _Terminal(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if is_first_rank():  # sys.stderr is read each time, since a sweep redirects it for each job
-            print(self.format(record), file=sys.stderr, flush=True)
+            print(redact(self.format(record)), file=sys.stderr, flush=True)
 
 
 logger = logging.getLogger("lightning_interventions")

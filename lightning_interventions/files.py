@@ -6,7 +6,7 @@ import math
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -31,15 +31,21 @@ def atomic_write(target: Path) -> Iterator[BinaryIO]:
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
-        folder = os.open(target.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        _sync_folder(target.parent)
     except OSError as error:
         raise InterventionError(
             f"Cannot write {target}: {error.strerror or error}; any earlier version of it is intact."
         ) from error
+
+
+def _sync_folder(folder: Path) -> None:
+    """Makes a rename outlast a power cut. Windows and some network disks cannot open or sync a folder."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def require_writable(folder: Path) -> None:
@@ -54,7 +60,7 @@ def require_writable(folder: Path) -> None:
 def lock_folder(folder: Path) -> FileLock:
     """Take `folder` for this process, or refuse. The system frees the lock if the process is killed."""
     require_writable(folder)
-    lock = FileLock(folder / ".lock")
+    lock = FileLock(folder / ".interventions.lock")
     try:
         lock.acquire(blocking=False)
     except Timeout:

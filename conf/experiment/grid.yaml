@@ -1,5 +1,6 @@
 # @package _global_
-# For `interventions study`: the 31 published candidates.
+# The 31 published candidates.
+recipe_for: study
 regrowth:
   fraction: [0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8]
 noise:

@@ -1,5 +1,6 @@
 # @package _global_
-# For `interventions study`: the published setting of each family, which is also the default.
+# The published setting of each family, which is also the default.
+recipe_for: study
 regrowth:
   fraction: 0.5
 noise:

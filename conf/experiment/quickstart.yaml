@@ -3,5 +3,6 @@
 defaults:
   - override /data: digits
 
+recipe_for: train
 epochs: 30
 lr: 0.03

@@ -5,9 +5,11 @@ import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from importlib.util import find_spec
 
 from lightning_interventions import __version__
 from lightning_interventions.errors import EXIT_ERROR, EXIT_INTERRUPTED, InterventionError
+from lightning_interventions.experiments.common.command import COMMAND_NAMES, load_command
 
 VERBS = {
     "train": "train a ResNet under a learning rule",
@@ -29,6 +31,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
             print(f"usage: interventions VERB [key=value ...]\n\n{verbs}\n\nAdd --help to a verb for its keys.")
         elif verb == "--version":
             print(__version__)
+        elif verb in COMMAND_NAMES and find_spec(f"lightning_interventions.experiments.{verb}.command"):
+            from .hydra_app import run_command
+
+            run_command(load_command(verb), rest)
         elif verb in VERBS:
             import_module(f".{verb}", __name__).main(rest)
         else:

@@ -16,6 +16,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from lightning_interventions.errors import EXIT_FAILED, InterventionError
 from lightning_interventions.experiments.common.checks import EXPERIMENT_HEADER, Config
+from lightning_interventions.experiments.common.command import Command
 from lightning_interventions.experiments.common.hydra_values import resolved
 from lightning_interventions.experiments.sweep.job import Task
 from lightning_interventions.experiments.sweep.sweep import Sweep
@@ -23,6 +24,13 @@ from lightning_interventions.experiments.sweep.sweep import Sweep
 from .overrides import options_first, quote_paths
 
 CONFIG_PACKAGE = "lightning_interventions.conf"
+
+
+def run_command(command: Command, arguments: list[str]) -> None:
+    def check(values: Config) -> None:
+        command.config.parse(values)
+
+    run_with_hydra(command.name, arguments, check, lambda values: command.run(command.config.parse(values)))
 
 
 def run_with_hydra(

@@ -3,6 +3,7 @@
 import sys
 from contextlib import nullcontext
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 from lightning_interventions.errors import InterventionError
@@ -21,6 +22,9 @@ PAGES = {
 
 def write_report(folder: Path) -> Path:
     """Write `report.html`, `figures/` and `tables/` in `folder`, and return the page's path."""
+    name = page_module(folder).partition(".")[0]
+    if find_spec(f"lightning_interventions.experiments.{name}.command"):
+        return import_module(f"lightning_interventions.experiments.{name}.command").COMMAND.write_report(folder)
     module = import_module(f"lightning_interventions.experiments.{page_module(folder)}")
     drawing = sys.modules.get(f"{__package__}.drawing")  # a page without figures need not import Matplotlib
     with drawing.style() if drawing else nullcontext():

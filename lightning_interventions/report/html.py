@@ -14,7 +14,8 @@ from .tables import alignments, as_csv, shown_rows
 LISTING = ".report-files"
 
 
-def write_page(page: Page, folder: Path) -> Path:
+def render(page: Page) -> dict[str, bytes]:
+    """The content of `report.html`, and of each file in `figures/` and `tables/`."""
     files = {f"tables/{block.name}.csv": as_csv(block) for block in page.blocks if isinstance(block, Table)}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a browser draws the SVG's text in its own fonts
@@ -30,8 +31,13 @@ def write_page(page: Page, folder: Path) -> Path:
         shown_rows=shown_rows,
         encoded=lambda figure: base64.b64encode(files[f"figures/{figure.name}.svg"]).decode(),
     )
+    return files | {"report.html": html.encode(errors="replace")}
+
+
+def write_page(page: Page, folder: Path) -> Path:
+    files = render(page)
     _remove_outdated(folder, set(files))
-    for name, content in (files | {"report.html": html.encode(), LISTING: "\n".join(files).encode()}).items():
+    for name, content in (files | {LISTING: "\n".join(list(files)[:-1]).encode()}).items():
         with atomic_write(folder / name) as file:
             file.write(content)
     return folder / "report.html"

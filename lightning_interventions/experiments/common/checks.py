@@ -1,12 +1,12 @@
 """What a config's keys may hold, for every verb. Imports no torch."""
 
 import math
-import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from typing import Any
 
 from lightning_interventions.errors import InterventionError
-from lightning_interventions.files import json_digest
+
+from .identity import changes, flatten, folder_name, is_under, keys_apart_from  # noqa: F401
 
 Config = dict[str, Any]
 Check = tuple[Callable[[Any], bool], str]
@@ -55,18 +55,6 @@ SEED = whole(0, 2**32 - 1)
 FOLDERS = {"runs": PATH, "out": or_null(PATH)}
 
 
-def flatten(config: Config, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in config.items():
-        if isinstance(value, dict):
-            yield from flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
-
-
-def is_under(key: str, parents: Collection[str]) -> bool:
-    return any(key == parent or key.startswith(f"{parent}.") for parent in parents)
-
-
 def check_keys(
     config: Config, checks: dict[str, Check], optional: Collection[str] = (), unchecked: Collection[str] = ()
 ) -> None:
@@ -80,22 +68,3 @@ def check_keys(
     if unknown := [key for key in values if key not in checks and not is_under(key, unchecked)]:
         advice = EXPERIMENT_HEADER if unknown[0].startswith("experiment.") else "add --help to see the keys"
         raise InterventionError(f"Unknown key {unknown[0]!r}, which would have no effect: {advice}.")
-
-
-def keys_apart_from(config: Config, parents: Collection[str]) -> Config:
-    """The flat keys that are not under `parents`, with 1.0 as 1."""
-    return {
-        key: int(value) if isinstance(value, float) and value.is_integer() else value
-        for key, value in flatten(config)
-        if not is_under(key, parents)
-    }
-
-
-def changes(before: Config, now: Config) -> list[str]:
-    keys = [key for key in sorted(before | now) if before.get(key) != now.get(key)]
-    return [f"{key} was {before.get(key)!r} and is {now.get(key)!r}" for key in keys]
-
-
-def folder_name(label: str, keys: Config) -> str:
-    """A name that differs whenever `keys` do."""
-    return re.sub(r"[^\w-]", "_", label) + f"-{json_digest(keys)[:8]}"

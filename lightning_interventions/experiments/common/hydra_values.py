@@ -8,17 +8,18 @@ from typing import Any
 from hydra.core.override_parser.types import Quote, QuotedString
 from omegaconf import DictConfig, OmegaConf
 
-from .checks import Config
+from .identity import Values
 
 
-def resolved(config: DictConfig) -> Config:
+def resolved(config: DictConfig) -> Values:
     own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
     values: Any = OmegaConf.to_container(own, resolve=True, throw_on_missing=True)
+    values.pop("recipe_for", None)
     return values
 
 
 @cache
-def shipped_defaults(verb: str) -> Config:
+def shipped_defaults(verb: str) -> Values:
     """The keys in the verb's own config file, without its groups."""
     with files("lightning_interventions.conf").joinpath(f"{verb}.yaml").open(encoding="utf-8") as file:
         values: Any = OmegaConf.to_container(OmegaConf.load(file))

@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from functools import cache
 from importlib.metadata import distributions, version
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from lightning_interventions import __version__
@@ -20,12 +21,13 @@ CHECKOUT = None if (PACKAGE / "conf").is_dir() else PACKAGE.parent
 _sweep: ContextVar[str | None] = ContextVar("sweep", default=None)
 
 
-def source_revision(parts: Iterable[object]) -> dict[str, Any]:
-    """A hash of this package's code and of the files that define `parts`, and the commit if there is one.
+def source_revision(parts: Iterable[object] = (), packages: Iterable[ModuleType] = ()) -> dict[str, Any]:
+    """A hash of this package's code, of `packages` and of the files that define `parts`, and the commit if any.
 
     Config files are left out, since the resolved config is stored whole.
     """
     folders = [PACKAGE, *([CHECKOUT / "callbacks"] if CHECKOUT else [])]
+    folders += [Path(folder) for package in packages for folder in package.__path__]
     files = {file.resolve() for folder in folders for file in folder.rglob("*.py")}
     modules = (inspect.getmodule(type(part)) for part in parts)
     files |= {Path(file).resolve() for module in modules if (file := getattr(module, "__file__", None))}
@@ -46,6 +48,11 @@ def as_first_read(sweep: str | None) -> Iterator[None]:
         yield
     finally:
         _sweep.reset(token)
+
+
+def current_sweep() -> str | None:
+    """A name for the sweep that this job belongs to, under which a worker may keep what its next job needs too."""
+    return _sweep.get()
 
 
 def versions() -> dict[str, str]:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import yaml
 from hydra.core.hydra_config import HydraConfig
@@ -16,15 +16,11 @@ from omegaconf import DictConfig, OmegaConf
 from lightning_interventions.console import duration, logger
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.experiments.common.checks import Config
+from lightning_interventions.experiments.common.command import Outcome
+from lightning_interventions.experiments.common.provenance import as_first_read
 from lightning_interventions.files import write_json
 
 from .slots import WorkerSlots
-
-
-class Outcome(NamedTuple):
-    state: Literal["finished", "skipped", "failed", "interrupted", "not started"]
-    detail: str = ""
-
 
 Task = Callable[[Config], Outcome | None]
 """Does one job. It has finished unless it says otherwise."""
@@ -93,7 +89,8 @@ class CellRunner:
 
     def _attempt(self, config: Config, cell: Cell) -> Outcome:
         try:
-            return self.task(config) or Outcome("finished")
+            with as_first_read(str(cell.folder)):
+                return self.task(config) or Outcome("finished")
         except InterventionError as error:
             return Outcome("failed", str(error))
         except Exception as error:

@@ -10,8 +10,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from lightning_interventions.experiments.common.checks import Config
+from lightning_interventions.experiments.common.hardware import HardwareConfig
 from lightning_interventions.experiments.common.orphans import end_with
-from lightning_interventions.experiments.train.config import device_policy
 from lightning_interventions.strategy.devices.nvml import allowed_gpus, visible_names
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
@@ -58,7 +58,7 @@ def share_host(configs: list[Config], wanted: int | None, folder: Path) -> Worke
     cores, inherited = cpu_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
     hardware = configs[0].get("hardware", {"kind": "cpu", "devices": 1})
     visibilities: list[str | None]
-    if policy := device_policy(hardware):  # each job leases its own card
+    if policy := HardwareConfig.parse(hardware).device_policy():  # each job leases its own card
         visibilities = [inherited] * len(allowed_gpus(policy))
     elif hardware["kind"] != "cpu" and (names := visible_names()):
         visibilities = list(islice(cycle(names), wanted or len(names)))

@@ -1,4 +1,4 @@
-# What every verb shares.
+# What every command shares.
 defaults:
   - _self_
   - override hydra/job_logging: none

@@ -1,0 +1,91 @@
+"""What a command is. Each has one `COMMAND`, in `experiments/<name>/command.py`, which imports no torch."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from lightning_interventions.errors import InterventionError
+
+from .output_folder import OutputFolder
+from .report_files import adopt_report, write_page
+from .stored import JsonFormat
+
+if TYPE_CHECKING:
+    from .config import CommandConfig
+
+COMMAND_NAMES = ("train", "study", "panel", "quantum", "repair", "controller")
+
+
+class Outcome(NamedTuple):
+    """What came of a job. A failed one makes the exit status 1, and `detail` goes in a sweep's table."""
+
+    state: Literal["finished", "skipped", "failed", "interrupted", "not started"]
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Command:
+    """A command that takes `key=value` arguments.
+
+    Args:
+        name: As it is typed. Its defaults and its help text are in `conf/<name>.yaml`.
+        purpose: One line for `interventions --help`.
+        config: Every job's config is parsed as this type before the first job runs.
+        run: Does one job, given its typed config, and prints its summary. None counts as finished. It imports the
+            heavy modules itself, so that `--help` and a mistyped key are quick.
+        page: The dotted name of the module whose `page(folder) -> Page` draws the report.
+        marker: The first file that the command stores, which marks a folder as its own.
+        files: Glob patterns of its other files, without the report's. They are taken as ours in a folder that has a
+            valid marker but no list of files, such as one from the first release.
+    """
+
+    name: str
+    purpose: str
+    config: "type[CommandConfig]"
+    run: Callable[[Any], Outcome | None]
+    page: str
+    marker: JsonFormat
+    files: tuple[str, ...] = ()
+
+    @contextmanager
+    def open_folder(self, path: Path, *, fresh: bool = False) -> Iterator[OutputFolder]:
+        """Lock `path` for one job. With `fresh`, our earlier files in it are set aside; a user's files stay.
+
+        It refuses another command's results, a user's file in the marker's place, and, where there is no marker,
+        any file that matches `files`.
+        """
+        if not (path / self.marker.name).exists() and (owner := command_of(path)):
+            raise InterventionError(f"{path} holds {owner.marker.name}, from `{owner.name}`: choose another out=.")
+        with OutputFolder(path).locked() as folder:
+            folder.adopt(self.marker, self.files)
+            adopt_report(folder)
+            if (path / self.marker.name).exists():
+                if self.marker.name not in folder.own_files():
+                    self.marker.read(path / self.marker.name)  # raises the reason why it was not adopted
+            else:
+                found = (file.relative_to(path).as_posix() for pattern in self.files for file in path.glob(pattern))
+                folder.require_free(found)
+            if fresh:
+                folder.set_aside(last=self.marker.name)
+            yield folder
+
+    def write_report(self, folder: OutputFolder | Path) -> Path:
+        """Write `report.html`, `figures/` and `tables/` from the stored results, and return the page's path."""
+        folder = folder if isinstance(folder, OutputFolder) else OutputFolder(folder)
+        return write_page(self.page, folder.path, folder)
+
+
+def load_command(name: str) -> Command:
+    return import_module(f"lightning_interventions.experiments.{name}.command").COMMAND
+
+
+def command_of(folder: Path) -> Command | None:
+    """The command whose marker is in `folder`."""
+    from importlib.util import find_spec
+
+    names = COMMAND_NAMES if any(folder.glob("*.json")) else ()  # importing every command takes a moment
+    names = [name for name in names if find_spec(f"lightning_interventions.experiments.{name}.command")]
+    return next((each for each in map(load_command, names) if (folder / each.marker.name).exists()), None)
