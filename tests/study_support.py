@@ -10,7 +10,7 @@ from pytorch_lightning import LightningModule
 from torch import nn
 
 from lightning_interventions import restore
-from lightning_interventions.experiments.study import laboratory, run
+from lightning_interventions.experiments.study import run, runner
 from lightning_interventions.models.learner import Learner
 from lightning_interventions.models.mlp import MLP
 
@@ -19,7 +19,7 @@ TINY = ["widths=[40,40,20]", "data.train_size=300", "data.test_size=400", "batch
 TINY += ["sparsity=0.8", "regrowth.epochs=2", "noise.epochs=3", "noise.lr=0.001", "modulation.epochs=2"]
 TINY += ["hardware=cpu", "workers=1", "progress_bar=false"]
 
-_source = cache(lambda revision=laboratory.source_revision: revision([]))
+_source = cache(lambda revision=runner.source_revision: revision([]))
 
 
 def compose(*overrides):
@@ -29,7 +29,7 @@ def compose(*overrides):
 
 def quickly(function, *arguments, **options):
     """With no page and one reading of the source, which would take longer than the study."""
-    with patch.object(run, "write_report"), patch.object(laboratory, "source_revision", lambda parts: _source()):
+    with patch.object(run, "write_report"), patch.object(runner, "source_revision", lambda parts: _source()):
         return function(*arguments, **options)
 
 

@@ -1,1 +1,1 @@
-"""The intervention study: train, prune, branch into the families, and measure."""
+"""The intervention study: train, prune, candidate into the families, and measure."""

@@ -10,9 +10,9 @@ from lightning_interventions.evidence.paired import PairedBounds, paired_bounds
 from lightning_interventions.evidence.radii import accuracy_radius
 from lightning_interventions.evidence.ranking import Calibration, rank
 from lightning_interventions.experiments.common.checks import Config, as_list
-from lightning_interventions.experiments.study.report.results import OUTCOMES, Record, value
 
-from .branches import BASELINE, families, targets
+from .candidates import BASELINE, families, targets
+from .results import OUTCOMES, Record, value
 
 
 def conclusions(candidates: list[Record], examples: int, config: Config) -> Record:
@@ -55,7 +55,7 @@ def conclusions(candidates: list[Record], examples: int, config: Config) -> Reco
 
 
 def _accuracies(candidate: Record) -> int:
-    """Every estimate that a statement may use. One radius covers a certificate's shares at all noise levels."""
+    """Every estimate that a statement may use. One radius covers a certificate's fractions at all noise levels."""
     stages = sum(len(candidate[stage] or ()) for stage in ("acute", "challenged", "removed", "profile"))
     certificate = candidate["certificate"]
     return stages + (0 if certificate["refused"] else 1 + len(certificate["at"]))
@@ -107,7 +107,7 @@ def _ranking(
 def _across_seeds(
     rankings: list[Record], seeds: int, listed_contrasts: int, examples: int, config: Config
 ) -> list[Record]:
-    """Paired bounds for each contrast that every seed has, with `delta` shared out over both sides of all."""
+    """Paired bounds for each contrast that every seed has, with `delta` divided among both sides of all of them."""
     groups = defaultdict(list)
     for each in rankings:
         if each["target"] in (None, *targets(config)):

@@ -24,7 +24,7 @@ from lightning_interventions.experiments.common.own_folder import result_folder
 from lightning_interventions.experiments.train import config as settings
 from lightning_interventions.models.depth import blocks_per_stage
 
-from .branches import FAMILIES, defaults, families
+from .candidates import FAMILIES, defaults, families
 from .search import RANGES
 
 MAX_CANDIDATES = 100_000

@@ -16,24 +16,24 @@ from lightning_interventions.sparsity.targets import ranking, targets
 from lightning_interventions.sparsity.updates import Keep, by_fraction, survivors
 
 from .isolation import seeded
-from .subjects import Subject
+from .tasks import Task
 
 BOUNDS: tuple[Bound, ...] = ("published", "sharp")
 CURVE_SHARES = [step / 20 for step in range(1, 21)]
 
 
-def evaluate(load: Callable[[], nn.Module], subject: Subject, seed: int, config: Config) -> dict[str, Any]:
+def evaluate(load: Callable[[], nn.Module], task: Task, seed: int, config: Config) -> dict[str, Any]:
     """`load` gives a new copy of the candidate for each stage. All candidates and stages meet the same draws."""
 
     def measured(model: nn.Module, sigma: float = 0.0, xi: float = 0.0) -> float:
         with seeded(seed, "evaluation"):
-            return accuracy(model, subject.held_out(seed), sigma=sigma, xi=xi, seed=seed, sites=config["sites"])
+            return accuracy(model, task.held_out(seed), sigma=sigma, xi=xi, seed=seed, sites=config["sites"])
 
     def stage(model: nn.Module, *stresses: str) -> dict[str, float]:
         return {"standard": measured(model)} | {name: measured(model, **config["stress"][name]) for name in stresses}
 
     model = load()
-    acute, centres = stage(model, "combined", "extreme"), subject.centres()
+    acute, centres = stage(model, "combined", "extreme"), task.centres()
     found: dict[str, Any] = {
         "acute": {"clean": acute["standard"] if centres is None else accuracy(model, centres)} | acute,
         "profile": [{"sigma": sigma, "accuracy": measured(model, sigma)} for sigma in config["stress"]["profile"]],
@@ -41,7 +41,7 @@ def evaluate(load: Callable[[], nn.Module], subject: Subject, seed: int, config:
         "removed": None,
     }
     with seeded(seed, "evaluation"):
-        found["certificate"] = _certificate(model, subject.held_out(seed), config, measured)
+        found["certificate"] = _certificate(model, task.held_out(seed), config, measured)
 
     try:
         prune(model, by_fraction(config["challenge"]), config)
@@ -71,8 +71,8 @@ def _certificate(model: nn.Module, batches: Any, config: Config, measured: Calla
         return {"refused": "The proof covers noise after the activations, and this study names its own sites."}
     try:
         certificate = certify(model, batches, config["certificate"]["delta"])
-    except InterventionError as refusal:
-        return {"refused": str(refusal)}
+    except InterventionError as error:
+        return {"refused": str(error)}
     return {
         "refused": None,
         "reach": {bound: certificate.reach(0.5, bound) for bound in BOUNDS},

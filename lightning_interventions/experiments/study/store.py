@@ -7,11 +7,11 @@ from typing import Any
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.experiments.common.checks import Config, changes, keys_apart_from
 from lightning_interventions.experiments.common.own_folder import require_own, start_afresh
-from lightning_interventions.experiments.study.report.results import FORMAT_VERSION, RESULTS
 from lightning_interventions.files import as_stored, atomic_write, json_digest, read_json, write_json
 
-from .branches import Branch
+from .candidates import Candidate
 from .config import baseline_keys
+from .results import FORMAT_VERSION, RESULTS
 
 MANIFEST = "baseline.json"
 
@@ -51,23 +51,23 @@ class Store:
             write_json(file, earlier)
         return earlier
 
-    def checkpoint(self, branch: Branch) -> Path:
-        return self.path / "candidates" / f"seed-{branch.seed}" / f"{branch.name}.ckpt"
+    def checkpoint(self, candidate: Candidate) -> Path:
+        return self.path / "candidates" / f"seed-{candidate.seed}" / f"{candidate.name}.ckpt"
 
-    def read(self, branch: Branch) -> dict[str, Any] | None:
-        if not (self._record(branch).exists() and self.checkpoint(branch).exists()):
+    def read(self, candidate: Candidate) -> dict[str, Any] | None:
+        if not (self._record(candidate).exists() and self.checkpoint(candidate).exists()):
             return None
-        return read_json(self._record(branch), FORMAT_VERSION)["candidate"]
+        return read_json(self._record(candidate), FORMAT_VERSION)["candidate"]
 
-    def write(self, branch: Branch, record: dict[str, Any], checkpoint: bytes | None) -> dict[str, Any]:
+    def write(self, candidate: Candidate, record: dict[str, Any], checkpoint: bytes | None) -> dict[str, Any]:
         """Returns the record as `read` will."""
         if checkpoint is not None:
-            with atomic_write(self.checkpoint(branch)) as file:
+            with atomic_write(self.checkpoint(candidate)) as file:
                 file.write(checkpoint)
-        write_json(self._record(branch), {"format_version": FORMAT_VERSION, "candidate": record})
+        write_json(self._record(candidate), {"format_version": FORMAT_VERSION, "candidate": record})
         return as_stored(record)
 
-    def _record(self, branch: Branch) -> Path:
+    def _record(self, candidate: Candidate) -> Path:
         """Other measurements of the same weights get a file of their own."""
         measures = keys_apart_from({key: self.config[key] for key in ("stress", "challenge", "certificate")}, ())
-        return self.checkpoint(branch).with_suffix(f".{json_digest(measures)[:8]}.json")
+        return self.checkpoint(candidate).with_suffix(f".{json_digest(measures)[:8]}.json")

@@ -19,13 +19,13 @@ from lightning_interventions.strategy.devices.hardware import Hardware
 from lightning_interventions.strategy.extension import lightning_part
 from lightning_interventions.strategy.strategies import InterventionStrategy
 
-from .branches import BASELINE, Branch
+from .candidates import BASELINE, Candidate
 from .isolation import seeded, stopping_at_once
-from .subjects import Subject
+from .tasks import Task
 
 
 @dataclass
-class Effort:
+class TrainingCost:
     """What a phase's training did, which the weights cannot tell."""
 
     cost: Cost = field(default_factory=Cost)
@@ -33,13 +33,13 @@ class Effort:
     zero_score_births: int = 0
 
 
-def train(model: Any, branch: Branch, subject: Subject, config: Config, hardware: Hardware, bar: bool) -> Effort:
-    purpose = "baseline" if branch.family == BASELINE else "branch"  # so all branches meet the same batches
-    intervention = _intervention(branch, subject, config)
-    tally = Tally(intervention, branch.setting["lr"])
-    trainer = _trainer(model, [intervention, tally], branch.setting["epochs"], hardware, bar)
-    batches = subject.batches(branch.seed, purpose)
-    with seeded(branch.seed, "data", purpose), stopping_at_once():
+def train(model: Any, candidate: Candidate, task: Task, config: Config, hardware: Hardware, bar: bool) -> TrainingCost:
+    purpose = "baseline" if candidate.family == BASELINE else "branch"  # so all candidates meet the same batches
+    intervention = _intervention(candidate, task, config)
+    counter = StepCounter(intervention, candidate.setting["lr"])
+    trainer = _trainer(model, [intervention, counter], candidate.setting["epochs"], hardware, bar)
+    batches = task.batches(candidate.seed, purpose)
+    with seeded(candidate.seed, "data", purpose), stopping_at_once():
         try:
             trainer.fit(model, model.by_epoch(batches) if isinstance(model, PackedLearner) else batches)
         except (lightning_part(model, "utilities.exceptions").MisconfigurationException, RuntimeError) as error:
@@ -52,16 +52,16 @@ def train(model: Any, branch: Branch, subject: Subject, config: Config, hardware
             ) from error
     if trainer.should_stop:  # a baseline would not have been pruned yet
         raise InterventionError(
-            f"The model stopped the training of {branch.label} early, and a study's phases have fixed lengths: "
+            f"The model stopped the training of {candidate.label} early, and a study's phases have fixed lengths: "
             "remove its early stopping."
         )
     events = getattr(intervention, "history", [])
     execution = model.execution if isinstance(model, PackedLearner) else "dense"
-    cost = Cost(len(tally.noise), tally.examples, sum(event["scoring_batches"] for event in events), execution)
-    return Effort(cost, tally.noise, sum(event["zero_score_births"] for event in events))
+    cost = Cost(len(counter.noise), counter.examples, sum(event["scoring_batches"] for event in events), execution)
+    return TrainingCost(cost, counter.noise, sum(event["zero_score_births"] for event in events))
 
 
-def refresh_statistics(model: Any, seed: int, subject: Subject, device: torch.device) -> None:
+def refresh_statistics(model: Any, seed: int, task: Task, device: torch.device) -> None:
     """Pruning makes BatchNorm's statistics stale. Any training repairs them, and would get the credit for it."""
     norms = [each for each in model.modules() if isinstance(each, _BatchNorm) and each.training]
     if not norms:
@@ -71,27 +71,27 @@ def refresh_statistics(model: Any, seed: int, subject: Subject, device: torch.de
         norm.train().reset_running_stats()
         norm.momentum = None  # the mean over all batches
     with seeded(seed, "data", "statistics"), torch.no_grad():
-        for inputs, _ in labelled(subject.batches(seed, "statistics")):
+        for inputs, _ in labelled(task.batches(seed, "statistics")):
             model(inputs.to(device))
 
 
-def _intervention(branch: Branch, subject: Subject, config: Config) -> Any:
-    setting, covered = branch.setting, {key: config[key] for key in ("include", "exclude")}
-    if branch.family == BASELINE:
+def _intervention(candidate: Candidate, task: Task, config: Config) -> Any:
+    setting, covered = candidate.setting, {key: config[key] for key in ("include", "exclude")}
+    if candidate.family == BASELINE:
         return Pruning(setting["sparsity"], at="100%", allocation=config["allocation"], **covered)
-    if branch.family == "noise":
-        return NoiseSchedule(setting["start"], setting["end"], sites=config["sites"], seed=branch.seed)
-    if branch.family == "modulation":
+    if candidate.family == "noise":
+        return NoiseSchedule(setting["start"], setting["end"], sites=config["sites"], seed=candidate.seed)
+    if candidate.family == "modulation":
         return Modulation(setting["damping"], setting["activation"], sites=config["sites"])
     return Regrowth(
         setting["fraction"],
-        score="gradient" if branch.family == "regrowth" else "signed",
+        score="gradient" if candidate.family == "regrowth" else "signed",
         std=setting.get("std"),
         step_size=setting.get("step_size"),
         window=setting["scoring_batches"],
-        batches=subject.batches(branch.seed, "scoring"),
-        loss=subject.loss,
-        seed=branch.seed,
+        batches=task.batches(candidate.seed, "scoring"),
+        loss=task.loss,
+        seed=candidate.seed,
         **covered,
     )
 
@@ -114,7 +114,7 @@ def _trainer(model: Any, callbacks: list[Any], epochs: int, hardware: Hardware, 
     )
 
 
-class Tally(Callback):
+class StepCounter(Callback):
     """Holds the optimizers at the phase's rate, if it has one, and counts what the phase really did."""
 
     def __init__(self, intervention: Any, rate: float | None) -> None:

@@ -21,7 +21,7 @@ class _Part:
     positions: Tensor
     """Where each of the layer's values lies in the flattened weight."""
     layer: Layer
-    site: Site | None
+    point: Site | None
     """None for the head."""
 
 
@@ -46,23 +46,23 @@ class PackedNetwork:
         feeds, signals = [inputs], []
         for index, part in enumerate(self._parts):
             values = part.layer.forward(self._weights[index], feeds[-1]).add_(self._biases[index])
-            if part.site is None:
+            if part.point is None:
                 break
-            if part.site.activation == "tanh":
+            if part.point.activation == "tanh":
                 np.tanh(values.numpy(), out=values.numpy())  # several times faster than torch's
             else:
                 values.relu_()
             signals.append(values)
             values = values if noise is None else noise[index].add_(values)
-            feeds.append(values if part.site.damping == 1 else values * part.site.damping)
+            feeds.append(values if part.point.damping == 1 else values * part.point.damping)
 
         errors = values.softmax(0).sub_(targets).div_(targets.shape[1])
         for index in reversed(range(len(self._parts))):
             layer = self._parts[index].layer
             layer.gradient(errors, feeds[index], self._weight_gradients[index])
             torch.sum(errors, 1, out=self._bias_gradients[index])
-            if index and (site := self._parts[index - 1].site):
-                errors = _through(site, layer.backward(self._weights[index], errors), signals[index - 1])
+            if index and (point := self._parts[index - 1].point):
+                errors = _through(point, layer.backward(self._weights[index], errors), signals[index - 1])
 
     @torch.no_grad()
     def unpack(self) -> None:
@@ -72,10 +72,10 @@ class PackedNetwork:
             part.linear.bias[part.units] = biases[:, 0]
 
 
-def _through(site: Site, errors: Tensor, signal: Tensor) -> Tensor:
-    if site.damping != 1:
-        errors.mul_(site.damping)
-    if site.activation == "tanh":
+def _through(point: Site, errors: Tensor, signal: Tensor) -> Tensor:
+    if point.damping != 1:
+        errors.mul_(point.damping)
+    if point.activation == "tanh":
         return torch.ops.aten.tanh_backward.default(errors, signal)
     return torch.ops.aten.threshold_backward.default(errors, signal, 0)
 
@@ -87,9 +87,9 @@ def _parts(network: MLP) -> Iterator[_Part]:
         linear = modules[index]
         assert isinstance(linear, nn.Linear)
         mask = masks(linear).get("weight", torch.ones_like(linear.weight, dtype=torch.bool))
-        site = None if units is None else hook_point_of(modules[index + 1]) or Site()
+        point = None if units is None else hook_point_of(modules[index + 1]) or Site()
         units = torch.arange(len(mask)) if units is None else units
         feeding = mask[units].any(0).nonzero()[:, 0] if index else torch.arange(mask.shape[1])
         layer = layer_for(mask[units][:, feeding])
-        yield _Part(linear, units, (units[:, None] * mask.shape[1] + feeding)[layer.stored], layer, site)
+        yield _Part(linear, units, (units[:, None] * mask.shape[1] + feeding)[layer.stored], layer, point)
         units = feeding

@@ -1,8 +1,9 @@
 """The tables behind the study's verdicts: matches, searches and rankings."""
 
+from lightning_interventions.experiments.study.results import OUTCOMES, Record
 from lightning_interventions.report.blocks import Cell, Table
 
-from .results import OUTCOMES, Record, Study
+from .stored_study import Study
 
 
 def match_table(study: Study) -> Table:
@@ -61,7 +62,7 @@ def ranking_table(study: Study) -> Table:
 
 def seeds_table(study: Study) -> Table:
     rows = [
-        [*_context(each), " less ".join(each["families"]), each["mean"], each["lower"], each["upper"], each["verdict"]]
+        [*_context(each), " minus ".join(each["families"]), each["mean"], each["lower"], each["upper"], each["verdict"]]
         for each in sorted(study.results["across_seeds"], key=lambda each: each["target"] is None)
     ]
     caption = (

@@ -6,10 +6,11 @@ from typing import Any
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogFormatter
 
+from lightning_interventions.experiments.study.results import BASELINE, FAMILIES, OUTCOMES, value
 from lightning_interventions.report.blocks import Figure
 from lightning_interventions.report.drawing import new_figure, series
 
-from .results import BASELINE, FAMILIES, OUTCOMES, Setting, Study, value
+from .stored_study import Setting, Study
 
 _LIMITS = (0, 1.03)
 
@@ -106,11 +107,11 @@ def certificate_figure(study: Study, settings: list[Setting]) -> Figure:
         _points(axes, first, paths, linestyle="", label=setting.family)
         certificate = first.records[0]["certificate"]
         curve, reach = certificate["curve"], certificate["reach"]
-        steps = [(sigma, share) for sigma, share in zip(curve["sharp_reach"], curve["share"], strict=True) if sigma]
+        steps = [(sigma, part) for sigma, part in zip(curve["sharp_reach"], curve["share"], strict=True) if sigma]
         scales = {"-": 1.0} | ({"--": reach["published"] / reach["sharp"]} if reach["sharp"] else {})
         for style, scale in scales.items() if steps else ():
-            sigmas, shares = zip(*steps[::-1], strict=True)
-            levels = [*map(study.certified, shares), 0]
+            sigmas, fractions = zip(*steps[::-1], strict=True)
+            levels = [*map(study.certified, fractions), 0]
             edges = [sigmas[0] * scale / 3, *(sigma * scale for sigma in sigmas)]
             axes.step(edges, levels, where="post", color=look["color"], linestyle=style, linewidth=1.1)
     axes.set(xscale="log", xlabel="noise after each activation (sigma)", ylabel="accuracy", ylim=_LIMITS)

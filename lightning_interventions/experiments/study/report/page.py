@@ -3,13 +3,12 @@
 from pathlib import Path
 
 from lightning_interventions.console import counted
+from lightning_interventions.experiments.study.results import FORMAT_VERSION, RESULTS
 from lightning_interventions.files import read_json
 from lightning_interventions.report.blocks import Block, Heading, Page, Table, Text
 
-from . import comparisons as comparisons
-from . import figures as figures
-from . import tables as tables
-from .results import FORMAT_VERSION, RESULTS, Study, listing
+from . import comparisons, figures, tables
+from .stored_study import Study, listing
 from .verdicts import verdicts
 
 
@@ -52,13 +51,13 @@ def _data(study: Study) -> str:
 
 def _introduction(study: Study) -> str:
     config, results = study.config, study.results
-    branches = len(results["candidates"]) + len(results["diverged"]) - len(study.seeds)
+    count = len(results["candidates"]) + len(results["diverged"]) - len(study.seeds)
     trained = f"trained for {counted(config['epochs'], 'epoch')} on {counted(results['examples']['train'], 'example')}"
     scope = " of the chosen layers" * bool(config["include"] or config["exclude"])
     return (
         f"The network was {trained if config['epochs'] else 'taken as given'} and pruned to "
         f"{study.leaders[0].mean('sparsity.acute'):.1%} sparsity{scope}, with seed{'s' * (len(study.seeds) > 1)} "
-        f"{listing(study.seeds)}. From there {counted(branches, 'candidate')} branched into {listing(study.families)}."
+        f"{listing(study.seeds)}. From there {counted(count, 'candidate')} branched into {listing(study.families)}."
     )
 
 
@@ -79,8 +78,8 @@ def _removal(study: Study) -> list[Block]:
 
 
 def _certificates(study: Study) -> list[Block]:
-    refusals = dict.fromkeys(reason for each in study.settings for reason in each.values("certificate.refused"))
-    blocks: list[Block] = [Text(f"No certificate. {reason}") for reason in refusals]
+    reasons = dict.fromkeys(reason for each in study.settings for reason in each.values("certificate.refused"))
+    blocks: list[Block] = [Text(f"No certificate. {reason}") for reason in reasons]
     leaders, settings = (
         [s for s in own if not s.values("certificate.refused")] for own in (study.leaders, study.settings)
     )
@@ -91,9 +90,9 @@ def _certificates(study: Study) -> list[Block]:
 
 def _provenance(study: Study) -> str:
     results = study.results
-    device = ", ".join(card["name"] for card in results["hardware"]["cards"]) or results["hardware"]["processor"]
+    device = ", ".join(gpu["name"] for gpu in results["hardware"]["cards"]) or results["hardware"]["processor"]
     changed = " The source code changed before the study ended." * ("resumed_with" in results)
     return (
-        f"Run on {device}, with {counted(results['threads'], 'thread')} a candidate, "
+        f"Run on {device}, with {counted(results['threads'], 'thread')} for each candidate, "
         f"torch {results['versions']['torch']} and source {results['source']['sha256'][:12]}.{changed}"
     )

@@ -3,9 +3,10 @@
 from pathlib import Path
 from textwrap import fill
 
+from lightning_interventions.experiments.study.results import Record
 from lightning_interventions.report.tables import as_text
 
-from .results import Record, Study
+from .stored_study import Study
 from .tables import accuracy_table, matched_table
 from .verdicts import verdicts
 

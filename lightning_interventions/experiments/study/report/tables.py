@@ -4,9 +4,10 @@ from collections import defaultdict
 
 from lightning_interventions.console import counted
 from lightning_interventions.evidence.ranking import improvement_per_displacement
+from lightning_interventions.experiments.study.results import BASELINE, Record, value
 from lightning_interventions.report.blocks import Cell, Table
 
-from .results import BASELINE, Record, Setting, Study, value
+from .stored_study import Setting, Study
 
 Columns = dict[str, tuple[str, str]]
 """For each heading, the path of its entry and its format."""
@@ -17,8 +18,8 @@ _CHANGES: Columns = {
     "RMS": ("budget.rms_displacement", ".3g"),
     "bias change": ("budget.bias_change", ".3g"),
     "other change": ("budget.other_change", ".3g"),
-    "births": ("budget.births", ",.0f"),
-    "deaths": ("budget.deaths", ",.0f"),
+    "weights grown": ("budget.births", ",.0f"),
+    "weights pruned": ("budget.deaths", ",.0f"),
     "damping change": ("budget.damping_change", ".3g"),
     "noise change": ("budget.noise_change", ".3g"),
 }
@@ -26,7 +27,7 @@ _COSTS: Columns = {
     "steps": ("budget.cost.steps", ",.0f"),
     "examples": ("budget.cost.examples", ",.0f"),
     "scoring batches": ("budget.cost.scoring_batches", ",.0f"),
-    "births with zero score": ("zero_score_births", ",.0f"),
+    "grown with zero score": ("zero_score_births", ",.0f"),
     "turnover": ("budget.turnover", ".3f"),
 }
 
@@ -85,8 +86,8 @@ def budget_table(study: Study) -> Table:
 
 def cost_table(study: Study) -> Table:
     caption = (
-        "What each candidate cost. Where a birth's score was zero, its index chose it, and not the gradient. "
-        "Turnover is the share of the weights that moved by over a tenth of their size."
+        "What each candidate cost. A grown weight whose score was zero was chosen by its index, not its gradient. "
+        "Turnover is the fraction of the weights that moved by over a tenth of their size."
     )
     settings = [each for each in study.compared if each.family != BASELINE]
     kernels: list[Cell] = [", ".join(sorted(set(each.values("budget.cost.execution")))) for each in settings]
@@ -112,7 +113,7 @@ def removal_table(study: Study) -> Table:
         for name in ("standard", "combined", "extreme")
         for when, stage in (("with", "acute"), ("without", "removed"))
     }
-    caption = "The consolidated weights with their modulation, and with no damping and the model's own activation."
+    caption = "The trained weights with their modulation, and with no damping and the model's own activation."
     return _means("removal", [each for each in study.settings if each.values("removed")], columns, caption)
 
 
@@ -122,8 +123,8 @@ def certificate_table(study: Study, settings: list[Setting]) -> Table:
         published, sharp = (setting.mean(f"certificate.reach.{bound}") for bound in ("published", "sharp"))
         row: list[Cell] = [setting.label, published, sharp, sharp / published if sharp and published else None]
         for at in (f"certificate.at.{index}" for index in range(len(sigmas))):
-            shares = (setting.values(f"{at}.{bound}") for bound in ("published", "sharp"))
-            row += [*(sum(map(study.certified, own)) / len(own) for own in shares), setting.mean(f"{at}.measured")]
+            fractions = (setting.values(f"{at}.{bound}") for bound in ("published", "sharp"))
+            row += [*(sum(map(study.certified, own)) / len(own) for own in fractions), setting.mean(f"{at}.measured")]
         rows.append(row)
     header = [f"{kind} at {sigma:g}" for sigma in sigmas for kind in ("published", "sharp", "measured")]
     caption = (

@@ -3,9 +3,10 @@
 from collections import Counter, defaultdict
 
 from lightning_interventions.console import counted
+from lightning_interventions.experiments.study.results import BASELINE, OUTCOMES, Record
 from lightning_interventions.report.blocks import Verdict
 
-from .results import BASELINE, OUTCOMES, Record, Study, listing
+from .stored_study import Study, listing
 
 
 def verdicts(study: Study, outcomes: tuple[str, ...] = tuple(OUTCOMES)) -> list[Verdict]:

@@ -24,7 +24,7 @@ from .config import model_name
 HELD_OUT_BATCH = 250
 
 
-class Subject(ABC):
+class Task(ABC):
     threads: int | None = None
     """The most that a candidate can put to use."""
 
@@ -53,7 +53,7 @@ class Subject(ABC):
 
 
 @dataclass
-class Gaussians(Subject):
+class GaussianTask(Task):
     config: Config
     threads = 1
 
@@ -80,7 +80,7 @@ class Gaussians(Subject):
 
 
 @dataclass
-class Images(Subject):
+class ImageTask(Task):
     config: Config
     source: ImageDataModule
 

@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 from study_support import tiny_study
 
-from lightning_interventions.experiments.study import laboratory
+from lightning_interventions.experiments.study import runner
 from lightning_interventions.experiments.study.conclusions import conclusions
 from lightning_interventions.experiments.study.report.summary import summary
 from lightning_interventions.experiments.study.search import next_value
@@ -97,12 +97,12 @@ def test_seeds_that_tie_exactly_do_not_prove_the_least_difference(results, lead,
 
 
 def test_the_search_ignores_the_held_out_data_and_the_listed_candidates(tmp_path, results, monkeypatch):
-    evaluate = laboratory.evaluate
+    evaluate = runner.evaluate
 
     def scrambled(*arguments):
         return (found := evaluate(*arguments)) | {"acute": dict.fromkeys(found["acute"], 0.5)}
 
-    monkeypatch.setattr(laboratory, "evaluate", scrambled)
+    monkeypatch.setattr(runner, "evaluate", scrambled)
     other = tiny_study(tmp_path, *BY_RATE, "target=0.004", "modulation.damping=[0.5]", "data.test_size=9")
     assert other["searches"] == results["searches"][:3]
 

@@ -7,27 +7,7 @@ from functools import cached_property
 from statistics import fmean
 from typing import Any
 
-Record = dict[str, Any]
-
-FORMAT_VERSION = 1
-RESULTS = "study.json"
-BASELINE = "pruned"
-FAMILIES = ("regrowth", "noise", "modulation", "signed_regrowth")
-OUTCOMES = {
-    "acute.combined": "combined stress",
-    "acute.extreme": "extreme stress",
-    "challenged.combined": "combined stress after the challenge",
-}
-
-
-def value(record: Record, path: str) -> Any:
-    """The entry at a dotted path, in which a number is a place in a list. None if a step of it is missing."""
-    found: Any = record
-    for key in path.split("."):
-        if found is None:
-            return None
-        found = found[int(key)] if isinstance(found, list) else found.get(key)
-    return found
+from lightning_interventions.experiments.study.results import BASELINE, FAMILIES, Record, value
 
 
 def listing(names: Iterable[object]) -> str:
@@ -37,7 +17,7 @@ def listing(names: Iterable[object]) -> str:
 
 @dataclass(frozen=True)
 class Setting:
-    """One candidate's records, a seed each."""
+    """One candidate's records, one for each seed."""
 
     records: list[Record]
 
@@ -113,6 +93,6 @@ class Study:
     def displacement(self, record: Record) -> float:
         return record["budget"][self.config["match_on"]]
 
-    def certified(self, share: float) -> float:
-        """The accuracy that a certificate's share of the sample guarantees."""
-        return max(share - self.config["certificate"]["delta"] - self.results["radius"], 0.0)
+    def certified(self, fraction: float) -> float:
+        """The accuracy that is guaranteed when this fraction of the sample is certified."""
+        return max(fraction - self.config["certificate"]["delta"] - self.results["radius"], 0.0)

@@ -13,46 +13,48 @@ from lightning_interventions.console import duration, logger, quiet_lightning
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.experiments.common.orphans import end_with
 
-from .branches import BASELINE, Branch
-from .laboratory import Laboratory
+from .candidates import BASELINE, Candidate
+from .runner import CandidateRunner
 
 
 @dataclass
-class Schedule:
-    laboratory: Laboratory
+class CandidateQueue:
+    runner: CandidateRunner
     workers: int
-    records: dict[Branch, dict[str, Any]] = field(default_factory=dict)
+    records: dict[Candidate, dict[str, Any]] = field(default_factory=dict)
 
-    def complete(self, branches: Iterable[Branch], stage: str) -> None:
-        """Afterwards `records` has each of `branches`."""
-        store, wanted = self.laboratory.store, [each for each in dict.fromkeys(branches) if each not in self.records]
-        self.records |= {branch: record for branch in wanted if (record := store.read(branch)) is not None}
-        pending = [branch for branch in wanted if branch not in self.records]
+    def complete(self, candidates: Iterable[Candidate], stage: str) -> None:
+        """Afterwards `records` has each of `candidates`."""
+        store, wanted = self.runner.store, [each for each in dict.fromkeys(candidates) if each not in self.records]
+        self.records |= {candidate: record for candidate in wanted if (record := store.read(candidate)) is not None}
+        pending = [candidate for candidate in wanted if candidate not in self.records]
         if kept := len(wanted) - len(pending):
             self._say(f"{stage}: {kept} of {len(wanted)} already finished")
         if self.workers > 1:  # the longest first, so that no worker ends alone with one
-            pending.sort(key=lambda branch: -branch.setting["epochs"] * (1 + 10 * branch.setting.get("fraction", 0)))
+            pending.sort(
+                key=lambda candidate: -candidate.setting["epochs"] * (1 + 10 * candidate.setting.get("fraction", 0))
+            )
         started, alone = time.monotonic(), len(pending) == 1
         # The other candidates wait for a lone baseline, and meanwhile their workers can import torch.
         warming = _pool(self.workers)([delayed(int)()]) if alone and pending[0].family == BASELINE else ()
         pool = _pool(1 if alone else self.workers)
-        jobs = pool(delayed(_run)(self.laboratory, branch) for branch in pending) if pending else ()
-        for number, (branch, record, checkpoint) in enumerate(jobs, start=kept + 1):
-            if record["diverged"] and branch.family == BASELINE:
-                raise InterventionError(f"The baseline of seed {branch.seed} has diverged: lower lr.")
-            self.records[branch] = store.write(branch, record, checkpoint)
+        jobs = pool(delayed(_run)(self.runner, candidate) for candidate in pending) if pending else ()
+        for number, (candidate, record, checkpoint) in enumerate(jobs, start=kept + 1):
+            if record["diverged"] and candidate.family == BASELINE:
+                raise InterventionError(f"The baseline of seed {candidate.seed} has diverged: lower lr.")
+            self.records[candidate] = store.write(candidate, record, checkpoint)
             progress = f"{stage} {number}/{len(wanted)}, {duration(time.monotonic() - started)}"
-            self._say(f"[{progress}] seed {branch.seed}, {branch.label}: {self._outcome(record)}")
+            self._say(f"[{progress}] seed {candidate.seed}, {candidate.label}: {self._outcome(record)}")
         list(warming)
 
     def _outcome(self, record: dict[str, Any]) -> str:
         if record["diverged"]:
             return "diverged"
-        moved = record["budget"][self.laboratory.config["match_on"]]
+        moved = record["budget"][self.runner.config["match_on"]]
         return f"displacement {moved:.3g}, combined {record['acute']['combined']:.3f}"
 
     def _say(self, message: str) -> None:
-        if self.laboratory.config["progress_bar"]:
+        if self.runner.config["progress_bar"]:
             logger.info(message)
 
 
@@ -69,8 +71,8 @@ def _pool(workers: int) -> Parallel:
     )
 
 
-def _run(laboratory: Laboratory, branch: Branch) -> tuple[Branch, dict[str, Any], bytes | None]:
-    return branch, *laboratory.run(branch)
+def _run(runner: CandidateRunner, candidate: Candidate) -> tuple[Candidate, dict[str, Any], bytes | None]:
+    return candidate, *runner.run(candidate)
 
 
 def _start_worker(parent: int) -> None:

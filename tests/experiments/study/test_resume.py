@@ -7,7 +7,7 @@ import pytest
 from study_support import TINY, tiny_study
 
 from lightning_interventions.errors import InterventionError
-from lightning_interventions.experiments.study import laboratory
+from lightning_interventions.experiments.study import runner
 from lightning_interventions.files import lock_folder
 
 SMALL = ("regrowth=null", "noise=null")
@@ -17,13 +17,13 @@ MEASURED = ("candidates", "searches", "matches", "rankings", "across_seeds", "ra
 @pytest.fixture
 def trained(monkeypatch):
     """The families that are trained from now on."""
-    families, train = [], laboratory.train
+    families, train = [], runner.train
 
-    def recording(model, branch, *arguments):
-        families.append(branch.family)
-        return train(model, branch, *arguments)
+    def recording(model, candidate, *arguments):
+        families.append(candidate.family)
+        return train(model, candidate, *arguments)
 
-    monkeypatch.setattr(laboratory, "train", recording)
+    monkeypatch.setattr(runner, "train", recording)
     return families
 
 

@@ -16,11 +16,11 @@ from lightning_interventions.errors import InterventionError
 from lightning_interventions.experiments.common.checks import Config
 from lightning_interventions.reproducibility.streams import stream_seed
 
-from .branches import defaults
+from .candidates import defaults
 from .config import check_study
-from .recipe import recipe
+from .fingerprint import recipe
 from .run import study
-from .subjects import Subject
+from .tasks import Task
 
 _COMMAND_LINE_KEYS = ("model", "widths", "depth", "data", "batch_size", "execution", "runs")
 
@@ -70,14 +70,14 @@ def run_study(
             )
     saved = [(generator, generator.get_state()) for loader in (train, held_out) for generator in _generators(loader)]
     try:
-        return study(config, Own(model, train, held_out, loss))[0]
+        return study(config, UserTask(model, train, held_out, loss))[0]
     finally:
         for generator, state in saved:
             generator.set_state(state)
 
 
 @dataclass
-class Own(Subject):
+class UserTask(Task):
     source: nn.Module | Callable[[], nn.Module]
     train: Iterable[Any]
     test: Iterable[Any]

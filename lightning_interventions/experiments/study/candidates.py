@@ -5,11 +5,12 @@ from itertools import product
 
 from lightning_interventions.experiments.common.checks import Config, as_list, folder_name, keys_apart_from
 from lightning_interventions.experiments.common.hydra_values import shipped_defaults
-from lightning_interventions.experiments.study.report.results import BASELINE, FAMILIES
+
+from .results import BASELINE, FAMILIES
 
 
 @dataclass(frozen=True)
-class Branch:
+class Candidate:
     """One candidate of one seed. Its result depends on nothing else but the baseline."""
 
     seed: int
@@ -41,13 +42,13 @@ def families(config: Config) -> list[str]:
     return [name for name in FAMILIES if config[name] is not None and config[name].get("fraction", 0) is not None]
 
 
-def baseline(config: Config, seed: int) -> Branch:
-    return Branch(seed, BASELINE, {key: config[key] for key in ("sparsity", "epochs", "lr")})
+def baseline(config: Config, seed: int) -> Candidate:
+    return Candidate(seed, BASELINE, {key: config[key] for key in ("sparsity", "epochs", "lr")})
 
 
-def listed(config: Config, seed: int) -> list[Branch]:
+def listed(config: Config, seed: int) -> list[Candidate]:
     return [
-        Branch(seed, family, dict(zip(config[family], values, strict=True)))
+        Candidate(seed, family, dict(zip(config[family], values, strict=True)))
         for family in families(config)
         for values in product(*map(as_list, config[family].values()))
     ]

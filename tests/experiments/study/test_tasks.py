@@ -7,7 +7,7 @@ from torch.utils.data import DataLoader, Subset, SubsetRandomSampler
 from lightning_interventions import masks, restore, run_study
 from lightning_interventions.cli import study as command
 from lightning_interventions.errors import InterventionError
-from lightning_interventions.experiments.study.branches import listed
+from lightning_interventions.experiments.study.candidates import listed
 from lightning_interventions.experiments.study.config import check_study, study_folder
 from lightning_interventions.report import write_report
 from lightning_interventions.reproducibility.digest import digest
@@ -29,8 +29,8 @@ def test_the_published_network_regrows_the_published_count_and_the_sharp_certifi
 def test_the_recipes_hold_the_published_candidates():
     for recipe, candidates, epochs in (("headline", 3, 145), ("grid", 31, 1135)):
         check_study(config := compose(f"experiment={recipe}"))
-        branches = listed(config, 0)
-        assert (len(set(branches)), config["epochs"] + sum(b.setting["epochs"] for b in branches)) == (
+        candidates = listed(config, 0)
+        assert (len(set(candidates)), config["epochs"] + sum(b.setting["epochs"] for b in candidates)) == (
             candidates,
             epochs,
         )

@@ -10,12 +10,12 @@ from study_support import by_label, stored_model
 from lightning_interventions import masks, modulations
 from lightning_interventions.errors import NewerFormatError
 from lightning_interventions.experiments.study.report.comparisons import seeds_table
-from lightning_interventions.experiments.study.report.results import Study
+from lightning_interventions.experiments.study.report.stored_study import Study
 from lightning_interventions.experiments.study.report.verdicts import verdicts
 from lightning_interventions.report import write_report
 from lightning_interventions.reproducibility.digest import digest
 
-STORED = Path(__file__).parents[1] / "stored" / "v1" / "study"
+STORED = Path(__file__).parents[2] / "stored" / "v1" / "study"
 NAME = "=1+<script>α</script>"  # noqa: RUF001
 
 
