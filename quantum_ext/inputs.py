@@ -1,6 +1,7 @@
 """Turns numbers, seeds, lists, Qobjs and sparse matrices into checked values and NumPy arrays."""
 
 import sys
+from collections.abc import Iterable
 from numbers import Integral, Real
 from typing import Any
 
@@ -16,6 +17,19 @@ TOLERANCE = 1e-8
 def is_qobj(value: Any) -> bool:
     # Whoever holds a Qobj has imported QuTiP, which takes a second.
     return "qutip" in sys.modules and isinstance(value, sys.modules["qutip"].Qobj)
+
+
+def check_type(value: Any, kind: type, name: str, wanted: str | None = None) -> None:
+    if not isinstance(value, kind):
+        # A change and a file's contents hold a network, and are easily passed in its place.
+        advice = "; pass its .network" if isinstance(getattr(value, "network", None), kind) else ""
+        raise QuantumError(f"{name} must be {wanted or f'a {kind.__name__}'}, not {type(value).__name__}{advice}.")
+
+
+def as_tuple(value: Any, name: str) -> tuple[Any, ...]:
+    if not isinstance(value, Iterable) or isinstance(value, str):
+        raise QuantumError(f"{name} must be a list, not {type(value).__name__}.")
+    return tuple(value)
 
 
 def first_entry(name: str, array: np.ndarray, where: np.ndarray) -> str:
@@ -78,22 +92,22 @@ def as_duration(value: Any, name: str = "time") -> float:
     return duration
 
 
-def as_count(value: Any, name: str, *, least: int = 0, most: int = 2**53) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
-        raise QuantumError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
+def as_count(value: Any, name: str, *, minimum: int = 0, maximum: int = 2**53) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not minimum <= int(value) <= maximum:
+        raise QuantumError(f"{name} must be a whole number from {minimum} to {maximum:,}, not {value!r}.")
     return int(value)
 
 
-def as_share(value: Any, name: str) -> float:
-    if not 0 <= (share := as_number(value, name)) <= 1:
-        raise QuantumError(f"{name} must be from 0 to 1, not {share:.12g}.")
-    return share
+def as_fraction(value: Any, name: str) -> float:
+    if not 0 <= (fraction := as_number(value, name)) <= 1:
+        raise QuantumError(f"{name} must be from 0 to 1, not {fraction:.12g}.")
+    return fraction
 
 
 def as_generator(seed: Any) -> np.random.Generator:
     if isinstance(seed, np.random.Generator):
         return seed
-    return np.random.default_rng(as_count(seed, "seed", most=2**128))
+    return np.random.default_rng(as_count(seed, "seed", maximum=2**128))
 
 
 def as_times(value: Any) -> np.ndarray:

@@ -5,19 +5,19 @@ from scipy import linalg
 
 from quantum_ext.errors import QuantumError
 
-LARGEST_PART = 1024
+MAX_PART = 1024
 # Energies this close, relative to their spread, are equal, and an amplitude this small is zero.
 EQUAL_ENERGY, DARK_AMPLITUDE = 1e-12, 1e-9
 FAINT_CHANCE = 1e-14
-WORST_CONDITION, CONVERGED, REFINEMENTS = 1e4, 1e-7, 8
+MAX_CONDITION, CONVERGED, REFINEMENTS = 1e4, 1e-7, 8
 
 
 class Part:
     def __init__(self, nodes: np.ndarray, hamiltonian: np.ndarray, jump_rates: np.ndarray) -> None:
         self.nodes, self.block, self.jump_rates = nodes, np.ix_(nodes, nodes), jump_rates[nodes]
-        if self.jump_rates.any() and len(nodes) > LARGEST_PART:
+        if self.jump_rates.any() and len(nodes) > MAX_PART:
             raise QuantumError(
-                f"The steady state of {len(nodes):,} coupled nodes is past the limit of {LARGEST_PART:,}; "
+                f"The steady state of {len(nodes):,} coupled nodes is past the limit of {MAX_PART:,}; "
                 "ask for evolve(state, time) at a late time."
             )
         self.hamiltonian = hamiltonian[self.block] - hamiltonian[nodes[0], nodes[0]] * np.eye(len(nodes))
@@ -76,7 +76,7 @@ class _Lyapunov:
     def __init__(self, drift: np.ndarray, basis: np.ndarray) -> None:
         drift = basis.T @ drift @ basis
         values, vectors = np.linalg.eig(drift)
-        if np.linalg.cond(vectors) < WORST_CONDITION:
+        if np.linalg.cond(vectors) < MAX_CONDITION:
             self.triangle, self.into = None, np.linalg.solve(vectors, basis.T)
             sums = np.add.outer(values, values.conj())
             self.weights = -1 / np.where(sums, sums, -np.finfo(float).eps * np.abs(values).max())

@@ -16,9 +16,9 @@ from .generators import Accumulate, Generator
 
 TOLERANCE = 1e-10
 # The logarithm of the largest that exp(hz) may be on the ellipse, and the largest term that a sum may hold.
-GROWTH, LARGEST_TERM = 9.0, 1e5
+GROWTH, MAX_TERM_NORM = 9.0, 1e5
 MAX_TERMS, MAX_OUTPUTS = 8192, 256
-BLOCK_BYTES, SMALLEST_BLOCK, LARGEST_BLOCK = 2**26, 6, 32
+BLOCK_BYTES, MIN_BLOCK, MAX_BLOCK = 2**26, 6, 32
 CHECK_EVERY = 4
 _LOG_RADII = np.geomspace(1e-4, 30, 48)
 _RADII = np.exp(_LOG_RADII)
@@ -75,18 +75,18 @@ def workspace(length: int) -> int:
 
 
 def _block(length: int) -> int:
-    return min(max(BLOCK_BYTES // (8 * length), SMALLEST_BLOCK), LARGEST_BLOCK)
+    return min(max(BLOCK_BYTES // (8 * length), MIN_BLOCK), MAX_BLOCK)
 
 
 class Series:
-    def __init__(self, generator: Generator, duration: float, longest_step: float, adjoint: bool) -> None:
-        self.generator, self.duration, self.longest_step, self.adjoint = generator, duration, longest_step, adjoint
+    def __init__(self, generator: Generator, duration: float, max_step: float, adjoint: bool) -> None:
+        self.generator, self.duration, self.max_step, self.adjoint = generator, duration, max_step, adjoint
         self.terms = np.empty((_block(generator.length), generator.length))
         self.recurrences: dict[float, tuple[Ellipse, Accumulate]] = {}
 
     def advance(self, state: np.ndarray, times: np.ndarray, out: np.ndarray) -> np.ndarray:
         """Write the state at each time to the contiguous `out`, or its populations if that is narrower."""
-        now, done, step, streak, patience = 0.0, 0, self.longest_step, 0, 2
+        now, done, step, streak, patience = 0.0, 0, self.max_step, 0, 2
         while done < len(times):
             end = times[min(done + MAX_OUTPUTS, len(times)) - 1]
             end = end if end <= now + 1.001 * step else now + step
@@ -97,7 +97,7 @@ class Series:
                 step, streak, patience = step / 2, 0, patience * (1 if streak or not now else 2)
                 continue
             state, now, done, streak = reached, end, due.stop, streak + 1
-            if streak >= patience and step < self.longest_step:
+            if streak >= patience and step < self.max_step:
                 step, streak = 2 * step, 0
         return state
 
@@ -118,7 +118,7 @@ class Series:
         sizes = np.abs(coefficients)
         needed = count - (sizes[:, ::-1] > 1e-3 * TOLERANCE).argmax(1)
         envelope = sizes.max(0)
-        largest = LARGEST_TERM * norm / envelope.max()
+        largest = MAX_TERM_NORM * norm / envelope.max()
         # Past the transform's rounding, the coefficients are as good as zero.
         envelope[envelope < 2e-16 * envelope.max() * (1 + math.sqrt(count))] = 0
         tails = np.append(envelope[::-1].cumsum()[-2::-1], 0)

@@ -15,8 +15,8 @@ from .generators import Generator, Lindbladian
 ACCURACY = 1e-8
 # Below this product of the duration and the fastest rate, rounding cannot reach ACCURACY.
 SAFE_EXTENT = 3e7
-LARGEST_EXTENT = 1e16
-LONGEST_COST = 24 * 3600e9
+MAX_EXTENT = 1e16
+MAX_COST = 24 * 3600e9
 
 
 def advance(
@@ -43,7 +43,7 @@ def _extent(generator: Generator, duration: float) -> float:
 
 
 def _check_extent(extent: float) -> None:
-    if not extent <= LARGEST_EXTENT:
+    if not extent <= MAX_EXTENT:
         raise _too_long(extent)
 
 
@@ -108,7 +108,7 @@ def by_cost(generator: Generator, states: np.ndarray, times: np.ndarray, out: np
 
 
 def check_cost(cost: float, extent: float) -> None:
-    if cost > LONGEST_COST:
+    if cost > MAX_COST:
         raise QuantumError(
             f"The last time is {extent:.1e} times the network's fastest time scale, which at this size would take "
             "more than a day; ask for an earlier time, or for steady_state(state)."

@@ -11,7 +11,7 @@ from functools import cache
 
 import numpy as np
 
-DEGREE, FEWEST_GAPS = 24, 64
+DEGREE, MIN_GAPS = 24, 64
 # A Gaussian shows at a sample from seven widths away, so a rough place is sampled up to 2**4 times more closely.
 ZOOMS = 4
 # What a polynomial may miss, relative to each signal's largest size.
@@ -22,7 +22,7 @@ MISFIT = 1e-11
 class Piece:
     start: float
     end: float
-    longest_step: float
+    max_step: float
     # The signals' values, if none of them changes.
     level: tuple[float, ...] | None = None
 
@@ -39,7 +39,7 @@ def pieces(signals: Callable[[np.ndarray], np.ndarray], times: np.ndarray, sampl
 
 
 def _alike(first: Piece, second: Piece) -> bool:
-    same_step = math.isclose(first.longest_step, second.longest_step, rel_tol=1e-6)
+    same_step = math.isclose(first.max_step, second.max_step, rel_tol=1e-6)
     return first.level == second.level and (first.level is not None or same_step)
 
 
@@ -52,10 +52,10 @@ def _halve(
         yield Piece(start, end, end - start, tuple(samples[0].tolist()))
     elif (np.abs(changes - basis @ (basis.T @ changes)) <= misfit).all():
         yield Piece(start, end, 2 * (end - start) / DEGREE)
-    elif gaps == FEWEST_GAPS and not zooms:
+    elif gaps == MIN_GAPS and not zooms:
         yield Piece(start, end, (end - start) / gaps)
     else:
-        if gaps == FEWEST_GAPS:
+        if gaps == MIN_GAPS:
             between, places = (times[1:] + times[:-1]) / 2, np.arange(1, gaps + 1)
             times, samples = np.insert(times, places, between), np.insert(samples, places, signals(between), 0)
             gaps, zooms = 2 * gaps, zooms - 1

@@ -17,7 +17,7 @@ from .scan import Piece
 # The error allowed in a step: the first while an evolution is short, and down to the second as more errors add up.
 LOOSEST, TIGHTEST, SHORT_EXTENT = 2e-10, 1e-13, 100
 # Sizes up to which the dense generator is the faster to apply, LSODA is the faster integrator, and it can be implicit.
-LARGEST_DENSE, LARGEST_MULTISTEP, LARGEST_IMPLICIT = 8, 32, 48
+MAX_DENSE, MAX_MULTISTEP, MAX_IMPLICIT = 8, 32, 48
 STIFF_EXTENT = 2e3
 MAX_STEPS = 10**7
 WORKING_COPIES = 36
@@ -52,16 +52,16 @@ def advance(
         generator = varying.matrix(origin + direction * offset)
         return generator.T if adjoint else generator
 
-    if size <= LARGEST_DENSE or (count >= length and size <= LARGEST_MULTISTEP):
+    if size <= MAX_DENSE or (count >= length and size <= MAX_MULTISTEP):
         slope = _dense_slope(matrix, count)
     else:
         accumulators = varying.accumulators(adjoint)
         slope = _structured_slope(lambda offset: accumulators(origin + direction * offset), count)
-    if extent > STIFF_EXTENT and size <= LARGEST_IMPLICIT and memory.fits(64 * count * length**2):
+    if extent > STIFF_EXTENT and size <= MAX_IMPLICIT and memory.fits(64 * count * length**2):
         options |= _jacobian(matrix, count, length)
     else:
         check_cost(4 * extent * count * varying.cost, extent)
-        if states.size > LARGEST_MULTISTEP**2:
+        if states.size > MAX_MULTISTEP**2:
             return _runge_kutta(slope, piece, states, offsets, out, read, options)
         # With so little stiffness LSODA should stay explicit; if it does not, a diagonal Jacobian costs least.
         options |= {"ml": 0, "mu": 0}
@@ -104,8 +104,8 @@ def _multistep(
     slope: Slope, piece: Piece, states: np.ndarray, offsets: np.ndarray, options: dict[str, Any]
 ) -> np.ndarray:
     # LSODA refuses a first output that is too close to the start to step to.
-    times = np.append(0, np.where(offsets > 1e-15 * piece.longest_step, offsets, 0))
-    limits = {"tcrit": offsets[-1:], "hmax": piece.longest_step, "mxstep": MAX_STEPS}
+    times = np.append(0, np.where(offsets > 1e-15 * piece.max_step, offsets, 0))
+    limits = {"tcrit": offsets[-1:], "hmax": piece.max_step, "mxstep": MAX_STEPS}
     with warnings.catch_warnings(action="error", category=integrate.ODEintWarning):
         try:
             results = integrate.odeint(slope, states.ravel(), times, tfirst=True, **limits, **options)
@@ -123,7 +123,7 @@ def _runge_kutta(
     read: slice,
     options: dict[str, Any],
 ) -> np.ndarray:
-    solver, done = integrate.DOP853(slope, 0.0, states.ravel(), offsets[-1], max_step=piece.longest_step, **options), 0
+    solver, done = integrate.DOP853(slope, 0.0, states.ravel(), offsets[-1], max_step=piece.max_step, **options), 0
     while solver.status == "running":
         if solver.step() is not None:
             raise _failure(piece)

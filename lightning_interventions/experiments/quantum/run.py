@@ -14,7 +14,7 @@ from lightning_interventions.experiments.common.own_folder import is_finished, r
 from lightning_interventions.experiments.quantum.report.text import FORMAT_VERSION, RESULTS
 from lightning_interventions.files import lock_folder, write_json
 from quantum_ext import Calibration, QuantumError, conversion_contrast, phase_success
-from quantum_ext.tasks import Classification
+from quantum_ext.tasks.definitions import Classification
 
 from .config import with_defaults
 from .study import Study, edge_counts

@@ -76,7 +76,7 @@ class Study:
         return Network(**padded)
 
     def _candidate(self, family: str, setting: str, change: Change, controls: list[str]) -> dict[str, Any]:
-        budget, nodes = replace(change.budget, largest=self.keys["exact_up_to"]), self.subject.nodes
+        budget, nodes = replace(change.budget, max_size=self.keys["exact_up_to"]), self.subject.nodes
         is_directed = self.keys["kind"] == "rates"
         return {
             "family": family,

@@ -1,0 +1,1 @@
+"""How far apart two processes are: exact distances, bounds and budgets."""

@@ -1,0 +1,84 @@
+"""Reads a network from the user's file."""
+
+import csv
+import json
+import zipfile
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from quantum_ext.errors import QuantumError
+from quantum_ext.model.network import Network
+
+from .edge_table import node_name, parse_edge_table
+
+MAX_FILE = 2**30
+KEYS = ("couplings", "rates", "dephasing", "energies", "mask", "hbar", "nodes")
+TABLES = (".csv", ".tsv", ".txt", ".edges", ".edgelist")
+
+
+class NamedNetwork(NamedTuple):
+    network: Network
+    nodes: tuple[str, ...]
+
+    def number(self, name: Any) -> int:
+        """The number of the node of that name."""
+        if (wanted := node_name(name)) not in self.nodes:
+            listed = ", ".join(self.nodes[:12]) + (", ..." if len(self.nodes) > 12 else "")
+            raise QuantumError(f"There is no node {wanted!r}: choose from {listed}.")
+        return self.nodes.index(wanted)
+
+
+def read_network(path: str | PathLike[str]) -> NamedNetwork:
+    """From a table of edges, or from `Network`'s arguments in a .json or .npz file."""
+    if not isinstance(path, str | PathLike):
+        raise QuantumError(f"path must be the name of a file, not {type(path).__name__}.")
+    file = Path(path).expanduser()
+    try:
+        if file.stat().st_size > MAX_FILE:
+            raise QuantumError("It is larger than the limit of 1 GiB.")
+        return _named(_content(file))
+    except QuantumError as error:
+        raise QuantumError(f"{file}: {error}") from None
+    except OSError as error:
+        raise QuantumError(f"Cannot read {file}: {error.strerror or error}.") from None
+    except UnicodeDecodeError:
+        raise QuantumError(f"{file} is not UTF-8: save it as UTF-8.") from None
+    except (ValueError, RecursionError, csv.Error, zipfile.BadZipFile) as error:
+        raise QuantumError(f"{file} is not a valid {file.suffix} file: {str(error).rstrip('.')}.") from None
+
+
+def _content(file: Path) -> Any:
+    suffix = file.suffix.lower()
+    if suffix in TABLES:
+        return parse_edge_table(file.read_text(encoding="utf-8-sig"))
+    if suffix == ".json":
+        return json.loads(file.read_bytes(), object_pairs_hook=_without_repeats)
+    if suffix == ".npz":
+        with file.open("rb") as opened, np.lib.npyio.NpzFile(opened) as archive:
+            return dict(archive)
+    raise QuantumError(f"Its name must end in {', '.join(TABLES)}, .json or .npz.")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    content = {}
+    for key, value in pairs:
+        if key in content:
+            raise QuantumError(f"The key {key!r} is given twice.")
+        content[key] = value
+    return content
+
+
+def _named(content: Any) -> NamedNetwork:
+    if not isinstance(content, dict):
+        raise QuantumError('It must name its matrices, as in {"couplings": [[0, 1], [1, 0]]}.')
+    if unknown := [key for key in content if key not in KEYS]:
+        raise QuantumError(f"The key {unknown[0]!r} is none of {', '.join(KEYS)}.")
+    labels = content.pop("nodes", None)
+    network = Network(**content)
+    nodes = tuple(map(node_name, range(network.size) if labels is None else np.atleast_1d(labels)))
+    if not len(nodes) == len(set(nodes)) == network.size:
+        raise QuantumError(f"nodes must list {network.size} different names.")
+    return NamedNetwork(network, nodes)

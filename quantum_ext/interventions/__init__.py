@@ -1,0 +1,1 @@
+"""Pruning, regrowth, noise adaptation, modulation and challenge."""

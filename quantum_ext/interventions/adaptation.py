@@ -1,0 +1,96 @@
+"""Noise adaptation: tunes declared controls for a task that runs under a schedule of noise."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from quantum_ext import inputs
+from quantum_ext.distances.budgets import Budget
+from quantum_ext.errors import QuantumError
+from quantum_ext.model.network import Network, require_constant, require_like
+from quantum_ext.model.schedule import Schedule
+from quantum_ext.tasks.definitions import Task
+from quantum_ext.tasks.gradient import Gradient, piecewise_gradient
+
+from .changes import Change, controlled
+
+NODES_PER_CONTROL = 48
+
+
+def adapt(
+    network: Network,
+    task: Task,
+    controls: Network | Sequence[Network],
+    noise: Any,
+    *,
+    limit: float = 1.0,
+    steps: int = 50,
+) -> Change:
+    """Finds strengths of `controls` that locally maximise the success under `noise`, and no worse ones than 0.
+
+    `noise` lists the dephasing that is added in equal, consecutive parts of the task's time, each one number or one
+    a node. A strength stays within `limit` of 0, and is not negative if its control dissipates. The network that is
+    returned has the controls and not the noise.
+    """
+    from scipy.optimize import minimize  # a quarter of a second that the other interventions need not pay
+
+    require_constant(network)
+    inputs.check_type(task, Task, "task")
+    controls = [controls] if isinstance(controls, Network) else inputs.as_tuple(controls, "controls")
+    if not controls:
+        raise QuantumError("controls must hold at least one Network.")
+    for control in controls:
+        require_like(network, control, "A control")
+    limit, levels = inputs.as_duration(limit, "limit"), _as_noise(noise, network.size)
+    lowest = np.array([0 if each.rates.any() or each.dephasing.any() else -1 for each in controls])
+
+    def loss(fractions: np.ndarray) -> float:
+        return -noisy_success(controlled(network, controls, limit * fractions), task, levels)
+
+    def loss_and_slopes(fractions: np.ndarray) -> tuple[float, np.ndarray]:
+        gradient = piecewise_gradient(_noisy_networks(controlled(network, controls, limit * fractions), levels), task)
+        return -gradient.success, -limit * np.array([_along(gradient, control) for control in controls])
+
+    # The whole gradient costs d^3, and on a large network that is more than a few more solves.
+    is_by_differences = network.size > NODES_PER_CONTROL * len(controls)
+    search = partial(
+        minimize,
+        loss if is_by_differences else loss_and_slopes,
+        jac="3-point" if is_by_differences else True,
+        bounds=[(low, 1) for low in lowest],
+        options={"maxiter": inputs.as_count(steps, "steps", minimum=1), "gtol": 1e-6},
+    )
+    # Symmetry often makes 0 a stationary point, so a second search starts away from it.
+    searches = [search(np.full(len(controls), start)) for start in (0.0, 0.5)]
+    strengths = limit * min(searches, key=lambda found: round(found.fun, 8)).x
+    adapted = controlled(network, controls, strengths)
+    return Change(adapted, Budget(network, adapted, task.time), strengths=tuple(strengths.tolist()))
+
+
+def noisy_success(network: Network, task: Task, noise: Any) -> float:
+    """What `adapt` maximises."""
+    require_constant(network)
+    inputs.check_type(task, Task, "task")
+    networks = _noisy_networks(network, _as_noise(noise, network.size))
+    return task.success(Schedule((task.time / len(networks), each) for each in networks))
+
+
+def _as_noise(noise: Any, size: int) -> np.ndarray:
+    levels = np.atleast_1d(inputs.as_array(noise, "noise", real=True))
+    if not levels.size or levels.shape[1:] not in ((), (size,)):
+        raise QuantumError(f"noise must list one number, or {size}, for each part, but has shape {levels.shape}.")
+    inputs.check_nonnegative(levels, "noise")
+    return levels
+
+
+def _noisy_networks(network: Network, levels: np.ndarray) -> list[Network]:
+    return [network.replace(dephasing=network.dephasing + level) for level in levels]
+
+
+def _along(gradient: Gradient, control: Network) -> float:
+    pairs = np.vdot(gradient.couplings, control.mask * control.couplings) / 2
+    return pairs + sum(
+        np.vdot(getattr(gradient, name), getattr(control, name)) for name in ("rates", "dephasing", "energies")
+    )

@@ -1,0 +1,1 @@
+"""Instruments, and the adaptive experiments that are made of them."""

@@ -1,0 +1,1 @@
+"""Networks, constant or changing in time, and the classical chain that they reduce to."""

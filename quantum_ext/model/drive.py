@@ -1,0 +1,141 @@
+"""Networks that depend on time."""
+
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from quantum_ext import inputs
+from quantum_ext.errors import QuantumError
+from quantum_ext.solvers.generators import Accumulate, Lindbladian, weighted_sum
+
+from .network import Network, require_like
+
+
+class Drive:
+    """The network `base + sum(envelope(t) * term)` at time t, for pairs (envelope, term).
+
+    A term is a network whose Hamiltonian, rates and dephasing are scaled and added. A schedule solves this much faster
+    than a function that builds the same networks.
+    """
+
+    def __init__(self, base: Network, terms: Iterable[tuple[Callable[[float], float], Network]]) -> None:
+        inputs.check_type(base, Network, "A drive's base")
+        self.base, self.terms = base, inputs.as_tuple(terms, "terms")
+        for index, term in enumerate(self.terms):
+            match term:
+                case (envelope, Network(size=base.size)) if callable(envelope):
+                    require_like(base, term[1], f"terms[{index}]")
+                    continue
+            raise QuantumError(f"terms[{index}] must be a function of time and a Network of {base.size} nodes.")
+        self.size = base.size
+
+    def __call__(self, time: float) -> Network:
+        weights = self.weights(np.array([time]))[0]
+        hamiltonian, rates, dephasing = (np.tensordot(weights, stack, 1) for stack in self.stacks)
+        energies, hbar = hamiltonian.diagonal(), self.base.hbar
+        try:
+            return Network(
+                hbar * (hamiltonian - np.diag(energies)), rates, dephasing, energies=hbar * energies, hbar=hbar
+            )
+        except QuantumError as error:
+            raise QuantumError(f"At time {time:.12g} of the drive, {error}") from None
+
+    @cached_property
+    def stacks(self) -> list[np.ndarray]:
+        """Each coefficient of the base and the terms, along a first axis."""
+        networks = [self.base, *(network.replace(hbar=self.base.hbar) for _, network in self.terms)]
+        return [np.array(values) for values in zip(*(network.coefficients for network in networks), strict=True)]
+
+    def weights(self, times: np.ndarray) -> np.ndarray:
+        """A row for each time: 1, and then each envelope."""
+        weights = np.ones((len(times), 1 + len(self.terms)))
+        for index, (envelope, _) in enumerate(self.terms):
+            values = list(map(envelope, times.tolist()))
+            column = np.array(values)
+            if column.dtype.kind not in "biuf" or column.ndim > 1 or not np.isfinite(column).all():
+                column = np.array([
+                    inputs.as_number(value, f"At time {time:.12g}, the envelope of terms[{index}]")
+                    for time, value in zip(times, values, strict=True)
+                ])  # fmt: skip
+            weights[:, 1 + index] = column
+        return weights
+
+
+class SampledDrive:
+    """A drive as the solvers need it. Its signals are the weights."""
+
+    GAPS = 2**13
+
+    def __init__(self, drive: Drive, duration: float) -> None:
+        self.duration = duration
+        self.network, self.size, self.fastest_rate = drive, drive.size, 0.0
+        self.envelopes = [envelope for envelope, _ in drive.terms]
+        self.generators = [Lindbladian(*coefficients) for coefficients in zip(*drive.stacks, strict=True)]
+        self.cost = max(generator.cost for generator in self.generators)
+        losses = np.hstack([stack.reshape(len(stack), -1) for stack in drive.stacks[1:]])
+        self.driven_losses = losses[:, losses[1:].any(0)]
+
+    def signals(self, times: np.ndarray) -> np.ndarray:
+        weights = self.network.weights(times)
+        scales = [generator.damping + generator.frequency(0) for generator in self.generators]
+        self.fastest_rate = max(self.fastest_rate, (np.abs(weights) @ scales).max())
+        for loss in self.driven_losses[:, weights.min(0) @ self.driven_losses < 0].T:
+            if (values := weights @ loss).min() < 0:
+                # Building that network raises the error that names the entry.
+                self.network(times[values.argmin()])
+        return weights
+
+    @cached_property
+    def _matrices(self) -> np.ndarray:
+        return np.array([generator.matrix().ravel() for generator in self.generators])
+
+    def matrix(self, time: float) -> np.ndarray:
+        return np.dot(self._weights(time), self._matrices).reshape(self.size**2, -1)
+
+    def accumulators(self, adjoint: bool) -> Callable[[float], Accumulate]:
+        reweigh = weighted_sum(self.generators, adjoint)
+        return lambda time: reweigh(self._weights(time))
+
+    def _weights(self, time: float) -> list[float]:
+        return [1.0, *[envelope(time) for envelope in self.envelopes]]
+
+
+class SampledFunction:
+    """Any function from time to a network, as the solvers need it. Its signals are fixed sums of its coefficients."""
+
+    GAPS = 2**11
+
+    def __init__(self, function: Callable[[float], Any], duration: float, name: str) -> None:
+        self.duration = duration
+        self.function, self.name, self.size, self.fastest_rate = function, name, 0, 0.0
+        first = self.network(0.0)
+        self.size, self.cost = first.size, 5 * Lindbladian(*first.coefficients).cost
+        self.probes = [np.random.default_rng(0).uniform(1, 2, values.size) for values in first.coefficients]
+
+    def network(self, time: float) -> Network:
+        try:
+            network = self.function(time)
+        except QuantumError as error:
+            raise QuantumError(f"At time {time:.12g} of {self.name}, {error}") from None
+        if not isinstance(network, Network) or self.size not in (0, network.size):
+            wanted = f"a Network of {self.size} nodes" if self.size else "a Network"
+            raise QuantumError(f"At time {time:.12g}, {self.name} must give {wanted}, but gives {network!r:.60}.")
+        return network
+
+    def signals(self, times: np.ndarray) -> np.ndarray:
+        signals = np.empty((len(times), len(self.probes)))
+        for row, time in zip(signals, times.tolist(), strict=True):
+            coefficients = self.network(time).coefficients
+            row[:] = [probe.dot(values.ravel()) for probe, values in zip(self.probes, coefficients, strict=True)]
+        for time in times[np.unique(np.abs(signals).argmax(0))]:
+            generator = Lindbladian(*self.network(time).coefficients)
+            self.fastest_rate = max(self.fastest_rate, generator.damping + generator.frequency(0))
+        return signals
+
+    def matrix(self, time: float) -> np.ndarray:
+        return Lindbladian(*self.network(time).coefficients).matrix()
+
+    def accumulators(self, adjoint: bool) -> Callable[[float], Accumulate]:
+        return lambda time: Lindbladian(*self.network(time).coefficients).accumulator(0.0, 1.0, adjoint)
