@@ -25,7 +25,6 @@ class FakeHost:
         monkeypatch.setattr("socket.gethostname", lambda: host)
         monkeypatch.setattr(leases, "LEASE_FOLDER", lease_folder)
         monkeypatch.setattr(leases, "POLL_SECONDS", 0.05)
-        monkeypatch.setattr(leases, "_held", {})
         nvml = {
             "nvmlInit": self._start_nvml,
             "nvmlShutdown": lambda: None,

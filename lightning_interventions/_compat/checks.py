@@ -1,7 +1,9 @@
 """Private names are looked up through these, so that a release which has moved one fails clearly."""
 
+from functools import reduce
 from importlib import import_module
 from importlib.metadata import PackageNotFoundError, version
+from types import ModuleType
 from typing import Any
 
 from lightning_interventions.errors import UnsupportedVersionError
@@ -15,10 +17,17 @@ def private(owner: object, name: str) -> Any:
         return getattr(owner, name)
     except AttributeError:
         kind = owner if isinstance(owner, type) else type(owner)
-        is_module = kind.__name__ == "module"
-        raise unsupported(
-            vars(owner)["__name__"] if is_module else f"{kind.__module__}.{kind.__qualname__}", name
-        ) from None
+        path = owner.__name__ if isinstance(owner, ModuleType) else f"{kind.__module__}.{kind.__qualname__}"
+        raise unsupported(path, name) from None
+
+
+def require(owner: object, *paths: str) -> None:
+    """Checks dotted paths of names from `owner`, before they are read, set or overridden.
+
+    Setting or overriding a name that has moved raises nothing by itself.
+    """
+    for path in paths:
+        reduce(private, path.split("."), owner)
 
 
 def private_import(module: str, name: str) -> Any:

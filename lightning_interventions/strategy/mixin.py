@@ -12,6 +12,7 @@ import torch
 import torch.distributed
 from lightning_utilities import apply_to_collection
 
+from lightning_interventions._compat.namespaces import callbacks_of
 from lightning_interventions.console import logger
 from lightning_interventions.files import lock_folder, require_known_format, require_writable
 from lightning_interventions.phases import Boundary, phases
@@ -22,8 +23,6 @@ from lightning_interventions.strategy.resume.last_checkpoint import default_last
 from lightning_interventions.strategy.resume.loops import Fit, extend_loops
 from lightning_interventions.strategy.resume.progress import Progress
 from lightning_interventions.strategy.resume.signals import Interrupted, StopRequest
-
-from .extension import callbacks_of
 
 if TYPE_CHECKING:
     _Strategy = Any

@@ -14,13 +14,13 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 
+from lightning_interventions._compat.namespaces import NAMESPACES, namespace_of
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.phases import Boundary
 from lightning_interventions.strategy.devices.hardware import Hardware, claim_hardware, visible_gpu
 from lightning_interventions.strategy.devices.policy import PROTOCOL_POLICY, DevicePolicy
 from lightning_interventions.strategy.resume.checkpoint_io import AtomicCheckpointIO
 
-from .extension import NAMESPACES, namespace_of
 from .mixin import Options, StrategyMixin
 
 if TYPE_CHECKING:

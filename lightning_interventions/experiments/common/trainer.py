@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from lightning_interventions._compat.namespaces import lightning_part
 from lightning_interventions.strategy.devices.hardware import Hardware
-from lightning_interventions.strategy.extension import lightning_part
 from lightning_interventions.strategy.strategies import InterventionStrategy
 
 BATCHES_PER_LINE_IN_A_LOG = 200

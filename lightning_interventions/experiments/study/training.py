@@ -9,6 +9,7 @@ from pytorch_lightning import Callback, Trainer
 from torch.nn.modules.batchnorm import _BatchNorm
 from typing_extensions import override
 
+from lightning_interventions._compat.namespaces import lightning_part
 from lightning_interventions.callbacks import Modulation, NoiseSchedule, Pruning, Regrowth
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.evidence.budgets import Cost
@@ -16,7 +17,6 @@ from lightning_interventions.evidence.measuring import labelled
 from lightning_interventions.experiments.common.checks import Config
 from lightning_interventions.experiments.study.packed.learner import PackedLearner
 from lightning_interventions.strategy.devices.hardware import Hardware
-from lightning_interventions.strategy.extension import lightning_part
 from lightning_interventions.strategy.strategies import InterventionStrategy
 
 from .candidates import BASELINE, Candidate

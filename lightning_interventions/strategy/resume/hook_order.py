@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from lightning_interventions.strategy.extension import lightning_part
+from lightning_interventions._compat.namespaces import lightning_part
 
 MODULE = "LightningModule"
 

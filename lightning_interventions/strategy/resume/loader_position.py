@@ -8,9 +8,9 @@ import torch
 from torch.utils._pytree import tree_leaves
 from torch.utils.data import DistributedSampler
 
+from lightning_interventions._compat.namespaces import lightning_part
 from lightning_interventions.reproducibility.digest import digest
 from lightning_interventions.reproducibility.preserve import random_state, set_random_state
-from lightning_interventions.strategy.extension import lightning_part
 
 
 class RecordedLoader(Iterable[Any]):

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from lightning_fabric.utilities import move_data_to_device
 
-from lightning_interventions.strategy.extension import extended, lightning_part, unextended
+from lightning_interventions._compat.namespaces import lightning_part
+from lightning_interventions.strategy.extension import extended, unextended
 
 from .hook_order import muted, running_hooks
 from .loader_position import LoaderPosition, RecordedLoader

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from torch import Tensor
 
-from lightning_interventions.strategy.extension import callbacks_of
+from lightning_interventions._compat.namespaces import callbacks_of
 
 from .hook_order import MODULE, already_called
 from .hook_settings import HookSettings
