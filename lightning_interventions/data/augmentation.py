@@ -7,17 +7,18 @@ from torch.nn import functional
 PADDING = 4
 
 
-def draw_moves(images: int, generator: torch.Generator) -> Tensor:
-    """For each image: the crop's top row, its left column, and whether to flip."""
+def draw_augmentations(images: int, generator: torch.Generator, crop: bool = True, flip: bool = True) -> Tensor:
+    """For each image: the crop's top row, its left column, and whether to flip. Neither switch shifts the other."""
     corners = torch.randint(2 * PADDING + 1, (images, 2), generator=generator)
-    return torch.cat([corners, torch.randint(2, (images, 1), generator=generator)], dim=1)
+    flips = torch.randint(2, (images, 1), generator=generator)
+    return torch.cat([corners if crop else torch.full_like(corners, PADDING), flips * flip], dim=1)
 
 
-def crop_and_flip(pixels: Tensor, moves: Tensor) -> Tensor:
+def crop_and_flip(pixels: Tensor, augmentations: Tensor) -> Tensor:
     """`pixels` is images by rows by columns by channels, and so is the result."""
     count, size = pixels.shape[:2]
     padded = functional.pad(pixels, (0, 0, PADDING, PADDING, PADDING, PADDING))
-    top, left, flip = moves.T[:, :, None]
+    top, left, flip = augmentations.T[:, :, None]
     steps = torch.arange(size, device=pixels.device)
     rows, columns = top + steps, left + torch.where(flip == 1, size - 1 - steps, steps)
     images = torch.arange(count, device=pixels.device)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from lightning_interventions.reproducibility.streams import stream
 
-from .augmentation import crop_and_flip, draw_moves
+from .augmentation import crop_and_flip, draw_augmentations
 from .images import Split
 
 
@@ -29,7 +29,8 @@ class Batches:
     device: torch.device
     seed: int | None = None
     """None keeps the images in order."""
-    augment: bool = False
+    crop: bool = False
+    flip: bool = False
     rank: int = 0
     world_size: int = 1
     """The ranks share each batch, so that its total size stays `batch_size`."""
@@ -50,13 +51,13 @@ class Batches:
         order = torch.arange(count)
         if self.seed is not None:
             order = torch.randperm(count, generator=stream(self.seed, "data", self.epoch))
-        moves = draw_moves(count, stream(self.seed or 0, "augment", self.epoch))
-        batches = zip(order.to(home).split(self.batch_size), moves.to(self.device).split(self.batch_size), strict=True)
-        for indices, batch_moves in batches:
+        draws = draw_augmentations(count, stream(self.seed or 0, "augment", self.epoch), self.crop, self.flip)
+        batches = zip(order.to(home).split(self.batch_size), draws.to(self.device).split(self.batch_size), strict=True)
+        for indices, batch_draws in batches:
             # A rank that a tiny last batch leaves out must still step, so it repeats an image.
-            share = slice(self.rank % len(indices), None, self.world_size)
-            pixels = self.split.pixels[indices[share]].to(self.device)
-            if self.augment:
-                pixels = crop_and_flip(pixels, batch_moves[share])
+            part = slice(self.rank % len(indices), None, self.world_size)
+            pixels = self.split.pixels[indices[part]].to(self.device)
+            if self.crop or self.flip:
+                pixels = crop_and_flip(pixels, batch_draws[part])
             images = (pixels / 255 - self.mean) / self.deviation
-            yield images.permute(0, 3, 1, 2), self.split.labels[indices[share]].to(self.device)
+            yield images.permute(0, 3, 1, 2), self.split.labels[indices[part]].to(self.device)

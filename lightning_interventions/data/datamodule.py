@@ -6,27 +6,66 @@ import torch
 from pytorch_lightning import LightningDataModule
 from typing_extensions import override
 
+from lightning_interventions.arguments import require_integer, require_number
+from lightning_interventions.errors import InterventionError
 from lightning_interventions.reproducibility.streams import stream
 
 from .batches import Batches
 from .images import ImageData, Split
 
-SHARE_OF_DEVICE_MEMORY = 0.25
+MAX_DEVICE_MEMORY_FRACTION = 0.25
+MAX_OVERLAP = 0.01
 
 
 class ImageDataModule(LightningDataModule):
-    """Keeps the pixels on the Trainer's device if they take at most a quarter of it, or else streams them."""
+    """Serves normalised batches, whose order and augmentation depend on the seed and the epoch alone.
 
-    def __init__(self, data: ImageData, batch_size: int = 128, seed: int = 0, augment: bool = True) -> None:
+    The pixels stay on the Trainer's device if they take at most a quarter of its memory.
+
+    Args:
+        data: the decoded images.
+        batch_size: the images in a training batch, over all processes together.
+        seed: decides the order and the augmentation.
+        augment: pad each training image with four black pixels, and crop it at random.
+        flip: mirror half of the training images. By default the built-in sets are mirrored when they are augmented,
+            and a folder's images never are.
+        max_overlap: the largest fraction of the test images that may also be training images.
+
+    Example:
+        >>> from lightning_interventions.data import load_digits
+        >>> images, labels = next(iter(ImageDataModule(load_digits(), batch_size=32).train_dataloader()))
+        >>> images.shape
+        torch.Size([32, 1, 8, 8])
+    """
+
+    def __init__(
+        self,
+        data: ImageData,
+        batch_size: int = 128,
+        seed: int = 0,
+        augment: bool = True,
+        flip: bool | None = None,
+        max_overlap: float = MAX_OVERLAP,
+    ) -> None:
         super().__init__()
+        if len(data.overlap) / len(data.test) > require_number("max_overlap", max_overlap, 1):
+            copy, original = data.overlap[0]
+            raise InterventionError(
+                f"The training set holds {len(data.overlap):,} of the {len(data.test):,} test images ({copy} is a copy "
+                f"of {original}), so the test accuracy would be too high. Remove the copies from one of the sets; "
+                f"or, if that is meant, raise data.max_overlap from {max_overlap:g}."
+            )
         self.data = data
-        self.batch_size = batch_size
+        self.batch_size = require_integer("batch_size", batch_size, 1)
         self.seed = seed
         self.augment = augment
+        self.flip = augment and data.flip if flip is None else flip
 
     @override
     def train_dataloader(self) -> Batches:
-        batches = replace(self._batches(self.data.train, self._device), seed=self.seed, augment=self.augment)
+        batches = replace(
+            self._batches(self.data.train, self._device), seed=self.seed, crop=self.augment, flip=self.flip
+        )
         if self.trainer is None:
             return batches
         return replace(batches, rank=self.trainer.global_rank, world_size=self.trainer.world_size)
@@ -45,7 +84,7 @@ class ImageDataModule(LightningDataModule):
         return torch.device("cpu") if self.trainer is None else self.trainer.strategy.root_device
 
     def _batches(self, split: Split, device: torch.device) -> Batches:
-        if split.pixels.numel() <= SHARE_OF_DEVICE_MEMORY * _memory(device):
+        if split.pixels.numel() <= MAX_DEVICE_MEMORY_FRACTION * _memory(device):
             split = Split(split.pixels.to(device), split.labels.to(device))
         mean, deviation = torch.tensor([self.data.mean, self.data.deviation], dtype=torch.float32, device=device)
         return Batches(split, self.batch_size, mean, deviation, device)

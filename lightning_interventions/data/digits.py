@@ -4,14 +4,28 @@ import torch
 from sklearn import datasets
 
 from .images import ImageData, Split, channel_statistics
+from .overlap import overlap_by_index
 from .subsets import balanced_subset
 
 TEST_IMAGES = 360
 BRIGHTEST = 16
+SPLIT = "Testing on 36 images of each digit, the same for every seed."
 
 
 def load_digits(train_size: int | None = None, test_size: int | None = None) -> ImageData:
-    """1,437 training and 360 test images, split the same way for every seed."""
+    """The 1,797 digits, split into 1,437 training and 360 test images in the same way for every seed.
+
+    Args:
+        train_size: take a class-balanced subset of this many training images.
+        test_size: the same for the test images.
+
+    Returns:
+        Grey images of 8 by 8 pixels.
+
+    Example:
+        >>> load_digits(train_size=50).train.labels.bincount().tolist()
+        [5, 5, 5, 5, 5, 5, 5, 5, 5, 5]
+    """
     digits = datasets.load_digits()
     pixels = (torch.tensor(digits.images) * 255 / BRIGHTEST).round().to(torch.uint8)
     everything = Split(pixels[..., None], torch.tensor(digits.target))
@@ -20,4 +34,5 @@ def load_digits(train_size: int | None = None, test_size: int | None = None) -> 
     train, test = everything.take(~is_test), everything.take(is_test)
     train = train.take(balanced_subset(train.labels, train_size, "data.train_size"))
     test = test.take(balanced_subset(test.labels, test_size, "data.test_size"))
-    return ImageData(train, test, [str(digit) for digit in digits.target_names], *channel_statistics(train.pixels))
+    classes, overlap = [str(digit) for digit in digits.target_names], overlap_by_index(train.pixels, test.pixels)
+    return ImageData(train, test, classes, *channel_statistics(train.pixels), SPLIT, overlap, flip=True)

@@ -3,14 +3,16 @@
 import hashlib
 import queue
 import threading
-from http.client import HTTPException
+from base64 import b64encode
+from http.client import HTTPException, InvalidURL
 from pathlib import Path
 from typing import Any
-from urllib.request import urlopen
+from urllib.error import HTTPError, URLError
+from urllib.parse import unquote_to_bytes, urlsplit, urlunsplit
+from urllib.request import Request, urlopen
 
 from tqdm import tqdm
 
-from lightning_interventions.console import logger
 from lightning_interventions.files import atomic_write
 
 CONNECT_SECONDS = 8
@@ -18,8 +20,7 @@ STALL_SECONDS = 60
 
 
 def download(url: str, target: Path, md5: str) -> None:
-    """`target` appears whole and verified, or `DownloadError` says why not."""
-    logger.info(f"Downloading {url} to {target}")
+    """`target` appears whole and verified, or `DownloadError` says why not, in words that hold no part of `url`."""
     checksum = hashlib.md5(usedforsecurity=False)
     with _connect(url) as response:
         progress = tqdm(total=response.length, unit="B", unit_scale=True, disable=None)
@@ -30,7 +31,7 @@ def download(url: str, target: Path, md5: str) -> None:
                     checksum.update(chunk)
                     progress.update(len(chunk))
             except (ConnectionError, TimeoutError, HTTPException) as error:
-                raise DownloadError(error) from error
+                raise DownloadError(_cause(error)) from None
             if checksum.hexdigest() != md5:
                 raise DownloadError("what arrived has the wrong MD5")
 
@@ -45,9 +46,9 @@ def _connect(url: str) -> Any:
 
     def attempt() -> None:
         try:
-            outcome.put(urlopen(url, timeout=STALL_SECONDS))
+            outcome.put(urlopen(_request(url), timeout=STALL_SECONDS))
         except (OSError, HTTPException, ValueError) as error:
-            outcome.put(DownloadError(getattr(error, "reason", error)))
+            outcome.put(DownloadError(_cause(error)))
 
     threading.Thread(target=attempt, daemon=True).start()
     try:
@@ -57,3 +58,24 @@ def _connect(url: str) -> Any:
     if isinstance(response, DownloadError):
         raise response
     return response
+
+
+def _request(url: str) -> Request:
+    """urllib would take a URL's `user:password@` for a part of the host's name."""
+    parts = urlsplit(url)
+    credentials, _, host = parts.netloc.rpartition("@")
+    request = Request(urlunsplit((parts.scheme, host, *parts[2:])))
+    if credentials:
+        pair = unquote_to_bytes(f"{parts.username}:{parts.password or ''}")
+        request.add_unredirected_header("Authorization", f"Basic {b64encode(pair).decode()}")
+    return request
+
+
+def _cause(error: Exception) -> str:
+    """An exception's own text may quote the URL, and with it a token."""
+    if isinstance(error, HTTPError):
+        return f"the server answered {error.code}"
+    cause = error.reason if isinstance(error, URLError) else error
+    if isinstance(cause, OSError):
+        return cause.strerror or type(cause).__name__
+    return "it is not a valid URL" if isinstance(cause, str | ValueError | InvalidURL) else "the connection broke"

@@ -1,75 +1,75 @@
-"""A user's own images: `train/<class>/...` and `test/<class>/...`."""
+"""A user's own images, with a folder for each class."""
 
-import os
-import unicodedata
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
-from lightning_interventions.console import logger
+from lightning_interventions.arguments import require_integer
+from lightning_interventions.console import counted
 from lightning_interventions.errors import InterventionError
 
-from .decoding import SUFFIXES, decode_images
+from .decoding import decode_images
 from .images import ImageData, Split, channel_statistics
+from .layout import find_layout
+from .listing import Classes
+from .overlap import identical_images, resaved_images, saving_tolerance
 from .subsets import balanced_subset
-
-_SYSTEM_NAMES = {"__macosx", "@eadir", "thumbs.db", "desktop.ini"}
 
 
 def load_folder(
     root: str | Path, size: int = 32, train_size: int | None = None, test_size: int | None = None
 ) -> ImageData:
-    """Read the images as RGB, each scaled and centre-cropped to `size` by `size`."""
-    root = Path(root)
-    train, test = _list_classes(root, "train"), _list_classes(root, "test")
-    classes = list(train)
-    if empty := [name for name in classes if not train[name]]:
-        raise InterventionError(f"{root / 'train' / empty[0]} holds no image ({', '.join(SUFFIXES)}).")
-    if len(classes) < 2:
-        raise InterventionError(f"{root / 'train'} needs a folder for each of at least two classes.")
-    if unknown := [name for name in test if name not in train and test[name]]:
-        raise InterventionError(f"{root / 'test'} has a class {unknown[0]!r} that train/ lacks: rename or remove it.")
-    if not any(test.values()):
-        raise InterventionError(f"{root / 'test'} holds no image in a class folder ({', '.join(SUFFIXES)}).")
+    """Read a folder of images as RGB, each scaled and centre-cropped to a square.
 
-    splits = []
-    for found, count, key in ((train, train_size, "data.train_size"), (test, test_size, "data.test_size")):
-        paths = [path for name in classes for path in found.get(name, [])]
-        labels = torch.tensor([label for label, name in enumerate(classes) for _ in found.get(name, [])])
-        chosen = balanced_subset(labels, count, key)
-        splits.append(Split(decode_images([paths[i] for i in chosen.tolist()], size), labels[chosen]))
-    return ImageData(splits[0], splits[1], classes, *channel_statistics(splits[0].pixels))
+    Args:
+        root: holds `train/` and `test/` (or `val/`), each with a folder for each class. If it holds only the class
+            folders, a fifth of each class becomes the test set.
+        size: the side of the square, in pixels.
+        train_size: take a class-balanced subset of this many training images.
+        test_size: the same for the test images.
 
+    Returns:
+        The decoded images. Their `split` says which folders were used, and `overlap` names the test images that
+        are copies of training images.
 
-def _list_classes(root: Path, split: str) -> dict[str, list[str]]:
-    """Each class's image paths, in an order that depends on the names alone."""
-    folder = root / split
-    if not folder.is_dir():
-        missing = folder if root.is_dir() else root
-        raise InterventionError(
-            f"There is no folder {missing}: data.root must hold train/ and test/, each with a folder a class."
-        )
-    classes: dict[str, list[str]] = {}
-    skipped: list[str] = []
-    for parent, folders, files in os.walk(folder, onerror=_refuse, followlinks=True):
-        folders[:] = sorted(filter(_is_visible, folders), key=_composed)
-        inside = Path(parent).relative_to(folder).parts
-        images = classes.setdefault(_composed(inside[0]), []) if inside else skipped
-        for name in sorted(filter(_is_visible, files), key=_composed):
-            (images if name.lower().endswith(SUFFIXES) else skipped).append(f"{parent}{os.sep}{name}")
-    if skipped:
-        logger.info(f"Ignoring {len(skipped)} file(s) that are not images in a class folder, such as {skipped[0]}")
-    return classes
+    Example:
+        >>> from PIL import Image
+        >>> for name, colour in (("cherry", "red"), ("lime", "green")):
+        ...     Path("fruit", name).mkdir(parents=True)
+        ...     for index in range(5):
+        ...         Image.new("RGB", (40, 30), colour).rotate(10 * index).save(f"fruit/{name}/{index}.png")
+        >>> data = load_folder("fruit", size=16)
+        >>> data.classes, len(data.train), len(data.test)
+        (['cherry', 'lime'], 8, 2)
+    """
+    require_integer("size", size, 1)
+    layout = find_layout(Path(root).expanduser())
+    classes = list(layout.train)
+    train_paths, train_labels = _choose(layout.train, classes, train_size, "data.train_size")
+    # In a split of our own, the subset is taken once the copies are out.
+    test_paths, test_labels = _choose(
+        layout.test, classes, None if layout.is_own_split else test_size, "data.test_size"
+    )
+    pixels, pixel_range = decode_images([*train_paths, *test_paths], size)
+    train, test = Split(pixels[: len(train_paths)], train_labels), Split(pixels[len(train_paths) :], test_labels)
 
-
-def _is_visible(name: str) -> bool:
-    return not name.startswith(".") and name.lower() not in _SYSTEM_NAMES
-
-
-def _composed(name: str) -> str:
-    """macOS stores an accent apart from its letter, and other systems do not."""
-    return unicodedata.normalize("NFC", name)
+    copies = resaved_images(train.pixels, test.pixels, lambda i, j: saving_tolerance(test_paths[i], train_paths[j]))
+    copies |= identical_images(train.pixels, test.pixels)
+    description = layout.description
+    if layout.is_own_split:
+        if len(copies) == len(test):
+            raise InterventionError(f"Every image held out of {root} is a copy of another: add more distinct images.")
+        if copies:
+            description += f" Left out of the test set: {counted(len(copies), 'duplicate')} of training images."
+        kept = torch.tensor([index for index in range(len(test)) if index not in copies])
+        test, copies = test.take(kept[balanced_subset(test.labels[kept], test_size, "data.test_size")]), {}
+    overlap = tuple((test_paths[index], train_paths[copies[index]]) for index in sorted(copies))
+    return ImageData(train, test, classes, *channel_statistics(train.pixels), description, overlap, pixel_range)
 
 
-def _refuse(error: OSError) -> None:
-    raise InterventionError(f"Cannot list {error.filename}: {error.strerror}.")
+def _choose(found: Classes, classes: list[str], count: int | None, option: str) -> tuple[list[str], Tensor]:
+    paths = [path for name in classes for path in found.get(name, [])]
+    labels = torch.tensor([label for label, name in enumerate(classes) for _ in found.get(name, [])])
+    chosen = balanced_subset(labels, count, option)
+    return [paths[index] for index in chosen.tolist()], labels[chosen]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -26,11 +27,35 @@ class Split:
 
 @dataclass(frozen=True)
 class ImageData:
+    """Training and test images in memory, as `load_cifar10`, `load_folder` and `load_digits` return them.
+
+    Args:
+        train: the training images' `pixels` (uint8: images, rows, columns, channels) and `labels`.
+        test: the same for the test images.
+        classes: the name of each label.
+        mean: what normalisation subtracts from each channel, on a scale of 0 to 1.
+        deviation: what it then divides by.
+        split: a sentence that says where the training and test images came from.
+        overlap: the names of each test image that is also a training image, and of that training image.
+        pixel_range: for files of more than 8 bits, the two stored values that became 0 and 255.
+        flip: whether this set's usual augmentation mirrors its images.
+
+    Example:
+        >>> from lightning_interventions.data import load_digits
+        >>> data = load_digits()
+        >>> len(data.train), len(data.test), data.size, data.channels, data.overlap
+        (1437, 360, 8, 1, ())
+    """
+
     train: Split
     test: Split
     classes: list[str]
     mean: tuple[float, ...]
     deviation: tuple[float, ...]
+    split: str = "As given."
+    overlap: tuple[tuple[str, str], ...] = ()
+    pixel_range: tuple[float, float] | None = None
+    flip: bool = False
 
     @property
     def size(self) -> int:
@@ -44,6 +69,18 @@ class ImageData:
     def fingerprint(self) -> str:
         return digest([self.train.pixels, self.train.labels, self.test.pixels, self.test.labels])
 
+    def record(self) -> dict[str, Any]:
+        """What a stored result says about its data."""
+        return {
+            "fingerprint": self.fingerprint,
+            "train_images": len(self.train),
+            "test_images": len(self.test),
+            "classes": self.classes,
+            "split": self.split,
+            "overlap": len(self.overlap),
+            "pixel_range": self.pixel_range and list(self.pixel_range),
+        }
+
 
 def channel_statistics(pixels: Tensor) -> tuple[tuple[float, ...], tuple[float, ...]]:
     """Each channel's mean and deviation, on a scale of 0 to 1. A constant channel gets deviation 1."""
@@ -51,7 +88,7 @@ def channel_statistics(pixels: Tensor) -> tuple[tuple[float, ...], tuple[float, 
     counts = torch.zeros(pixels.shape[-1], 256, dtype=torch.float64)
     for chunk in pixels.flatten(0, 2).split(CHUNK_BYTES):
         counts += torch.stack([torch.bincount(channel, minlength=256) for channel in chunk.T])
-    shares = counts / counts.sum(1, keepdim=True)
-    mean = (shares * levels).sum(1)
-    deviation = (shares * (levels - mean[:, None]) ** 2).sum(1).sqrt()
+    fractions = counts / counts.sum(1, keepdim=True)
+    mean = (fractions * levels).sum(1)
+    deviation = (fractions * (levels - mean[:, None]) ** 2).sum(1).sqrt()
     return tuple(mean.tolist()), tuple(torch.where(deviation > 0, deviation, 1.0).tolist())

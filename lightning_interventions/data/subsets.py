@@ -7,17 +7,17 @@ from lightning_interventions.errors import InterventionError
 from lightning_interventions.reproducibility.streams import stream
 
 
-def balanced_subset(labels: Tensor, size: int | None, key: str) -> Tensor:
+def balanced_subset(labels: Tensor, size: int | None, option: str) -> Tensor:
     """`size` indices, taken from each class in turn. They are the same for every run's seed.
 
-    `key` is the setting's name, for errors.
+    `option` names the size in errors.
     """
     if size is None:
         return torch.arange(len(labels))
     classes = len(labels.unique())
     if not classes <= size <= len(labels):
         raise InterventionError(
-            f"{key} must lie between {classes} (one image a class) and {len(labels)} (all of them), not {size}."
+            f"{option} must lie between {classes} (one of each class) and {len(labels)} (all of them), not {size}."
         )
     shuffled = torch.randperm(len(labels), generator=stream(0, "data", "subset"))
     by_class = shuffled[labels[shuffled].argsort(stable=True)]

@@ -4,18 +4,36 @@ import torch
 from torchvision.transforms.v2 import functional as reference
 
 from lightning_interventions.data import ImageDataModule, load_digits
-from lightning_interventions.data.augmentation import crop_and_flip, draw_moves
+from lightning_interventions.data.augmentation import crop_and_flip, draw_augmentations
 
 
 def test_augmentation_is_torchvisions_pad_crop_and_flip():
     generator = torch.Generator().manual_seed(0)
     pixels = torch.randint(1, 256, (300, 10, 10, 3), dtype=torch.uint8, generator=generator)
-    moves = draw_moves(len(pixels), generator)
-    for image, ours, (top, left, flip) in zip(pixels, crop_and_flip(pixels, moves), moves.tolist(), strict=True):
+    draws = draw_augmentations(len(pixels), generator)
+    for image, ours, (top, left, flip) in zip(pixels, crop_and_flip(pixels, draws), draws.tolist(), strict=True):
         expected = reference.crop(reference.pad(image.permute(2, 0, 1), [4]), top, left, 10, 10)
         assert torch.equal(ours.permute(2, 0, 1), reference.horizontal_flip(expected) if flip else expected)
-    assert [len(column.unique()) for column in moves.T] == [9, 9, 2]
-    assert len(moves.unique(dim=0)) > 100  # a draw for each image, not one for the batch
+    assert [len(column.unique()) for column in draws.T] == [9, 9, 2]
+    assert len(draws.unique(dim=0)) > 100  # a draw for each image, not one for the batch
+
+
+def test_only_the_built_in_sets_are_mirrored_unasked_and_the_crops_stay_the_same():
+    digits = load_digits(train_size=64)
+
+    def images(data, **options):
+        return next(iter(ImageDataModule(data, **options).train_dataloader()))[0]
+
+    def count_mirrored(asked, plain):
+        same, mirrored = ((asked == other).flatten(1).all(1) for other in (plain, plain.flip(3)))
+        assert (same ^ mirrored).sum() > 50 and (same | mirrored).all()
+        return (~same).sum()
+
+    own = replace(digits, flip=False)
+    assert 16 < count_mirrored(images(digits), images(own)) < 48
+    assert torch.equal(images(own, flip=True), images(digits))
+    assert torch.equal(images(digits, flip=False), images(own))
+    assert 16 < count_mirrored(images(own, augment=False, flip=True), images(digits, augment=False)) < 48
 
 
 def test_an_epoch_holds_every_image_once_normalised_and_keeps_the_short_batch():
@@ -44,9 +62,9 @@ def test_batches_depend_on_the_seed_and_the_epoch_alone():
 def test_ranks_share_each_batch():
     loader = ImageDataModule(load_digits(train_size=129), seed=1).train_dataloader()
     (whole, last), ranks = loader, [list(replace(loader, rank=rank, world_size=2)) for rank in (0, 1)]
-    for rank, (share, last_share) in enumerate(ranks):
-        assert torch.equal(share[0], whole[0][rank::2])
-        assert torch.equal(last_share[0], last[0])
+    for rank, (part, last_part) in enumerate(ranks):
+        assert torch.equal(part[0], whole[0][rank::2])
+        assert torch.equal(last_part[0], last[0])
 
 
 def test_the_digits_split_is_balanced_and_disjoint():

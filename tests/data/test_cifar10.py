@@ -1,5 +1,6 @@
 """Against an archive written here, and a server on the loopback address."""
 
+import base64
 import hashlib
 import io
 import pickle
@@ -7,6 +8,7 @@ import socket
 import tarfile
 import threading
 import time
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -53,6 +55,9 @@ def server(archive):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             served.requests.append(self.path)
+            served.credentials = self.headers["Authorization"]
+            if self.path.startswith("/private"):
+                return self.send_error(403, f"No access to {self.path}")
             time.sleep(0.2)  # so that parallel jobs overlap
             self.send_response(200)
             self.send_header("Content-Length", str(len(archive)))
@@ -100,6 +105,34 @@ def test_with_no_answer_it_says_where_to_put_the_archive(tmp_path, monkeypatch, 
             silent.listen()
         with pytest.raises(InterventionError, match=f"put {CIFAR10.filename} in {tmp_path}, .*experiment=quickstart"):
             load_cifar10(tmp_path, url=f"http://127.0.0.1:{silent.getsockname()[1]}/")
+
+
+def test_a_mirror_gets_its_password_and_the_terminal_does_not(tmp_path, server, capsys):
+    load_cifar10(tmp_path, url=server.url.replace("//", "//ada:op%40l@") + "/whole?token=garnet")
+    assert server.requests == ["/whole?token=garnet"]
+    assert base64.b64decode(server.credentials.removeprefix("Basic ")) == b"ada:op@l"
+    said = capsys.readouterr().err
+    assert "Downloading" in said and "op%40l" not in said and "garnet" not in said
+
+
+@pytest.mark.parametrize("form", ["{}/private/garnet", "{}/private?key=garnet", "{}/a b?key=garnet", "garnet:{}"])
+def test_a_failed_download_does_not_repeat_the_url(tmp_path, server, capsys, form):
+    with pytest.raises(
+        InterventionError, match=r"from data\.url \((the server answered 403|it is not a valid)"
+    ) as raised:
+        load_cifar10(tmp_path, url=form.format(server.url))
+    assert "garnet" not in "".join(traceback.format_exception(raised.value)) + capsys.readouterr().err
+
+
+def test_unpacking_replaces_no_file(tmp_path, archive):
+    (tmp_path / CIFAR10.filename).write_bytes(archive)
+    load_cifar10(tmp_path)
+    (tmp_path / CIFAR10.base_folder / "test_batch").unlink()
+    assert len(load_cifar10(tmp_path).test) == 10
+    (altered := tmp_path / CIFAR10.base_folder / "data_batch_2").write_text("noisy labels")
+    with pytest.raises(InterventionError, match="data_batch_2 is not CIFAR-10's"):
+        load_cifar10(tmp_path)
+    assert altered.read_text() == "noisy labels"
 
 
 def test_a_wrong_archive_is_named_and_kept(tmp_path):

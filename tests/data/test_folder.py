@@ -1,13 +1,11 @@
 import unicodedata
-from types import SimpleNamespace
 
 import numpy as np
-import psutil
 import pytest
 import torch
 from PIL import Image
 
-from lightning_interventions.data import load_folder
+from lightning_interventions.data import decoding, load_folder
 from lightning_interventions.errors import InterventionError
 
 RED, GREEN, BLUE = (255, 0, 0), (0, 255, 0), (0, 0, 255)
@@ -50,7 +48,7 @@ def test_stray_files_change_nothing(root, capsys):
     save(root, "train/.ipynb_checkpoints/0.png", RED)
     save(root, "train/__MACOSX/ant/0.png", RED)
     assert load_folder(root, size=8).fingerprint == clean
-    assert "Ignoring 2 file(s)" in capsys.readouterr().err
+    assert "Ignoring 2 files" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -94,10 +92,10 @@ def test_a_subset_is_balanced(root):
 
 def test_a_set_too_large_for_memory_lies_in_a_file_and_is_the_same(root, monkeypatch):
     resident, mapped, memmap = load_folder(root, size=8), [], np.memmap
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=100))
+    monkeypatch.setattr(decoding, "available_memory", lambda: 100)
     monkeypatch.setattr(np, "memmap", lambda *args, **options: (mapped.append(1), memmap(*args, **options))[1])
     assert load_folder(root, size=8).fingerprint == resident.fingerprint
-    assert len(mapped) == 2
+    assert len(mapped) == 1
 
 
 @pytest.mark.parametrize(
@@ -105,7 +103,9 @@ def test_a_set_too_large_for_memory_lies_in_a_file_and_is_the_same(root, monkeyp
     [
         (lambda root: (root / "train/bee/1.png").write_text("text"), r"Cannot read the image .*bee/1\.png"),
         (lambda root: (p := root / "train/bee/1.png").write_bytes(p.read_bytes()[:50]), r"bee/1\.png"),
-        (lambda root: (root / "test").rename(root / "val"), "no folder .*test"),
+        (lambda root: (root / "test").rename(root / "eval"), "If eval/ holds the test images, rename it"),
+        (lambda root: (root / "train").rename(root / "fit"), "has test/ but no train/"),
+        (lambda root: (root / "train/bee/4.png").symlink_to("gone.png"), r"Cannot read .*bee/4\.png"),
         (lambda root: (root / "train/dog").mkdir(), "dog holds no image"),
         (lambda root: save(root, "test/dog/0.png", RED), "'dog' that train/ lacks"),
         (lambda root: (root / "test/cat/0.png").unlink(), "test holds no image"),

@@ -67,7 +67,7 @@ class RunFolder:
 
 def _differences(earlier: dict[str, Any], manifest: dict[str, Any]) -> list[str]:
     changed = changes(identity(earlier["config"]), identity(manifest["config"]))
-    if not changed and earlier["data"] != manifest["data"]:
+    if not changed and any(earlier["data"][key] != manifest["data"][key] for key in ("fingerprint", "classes")):
         return [f"the data was {_describe(earlier['data'])} and is {_describe(manifest['data'])}"]
     return changed
 

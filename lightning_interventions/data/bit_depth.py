@@ -1,0 +1,64 @@
+"""Images with more than 8 bits a sample, which Pillow's own conversion would clip or truncate."""
+
+import sys
+from collections.abc import Collection
+
+import numpy as np
+from PIL import Image, ImageFile, ImageOps
+
+PixelRange = tuple[float, float]
+FULL_SCALES = (1, 2**8 - 1, 2**10 - 1, 2**12 - 1, 2**14 - 1, 2**16 - 1)
+OTHER_BYTE = {";16B": ";16L", ";16L": ";16B", ";16N": ";16B" if sys.byteorder == "little" else ";16L"}
+
+
+def is_deep(file: ImageFile.ImageFile) -> bool:
+    """Ask before the file is loaded."""
+    return file.mode.startswith(("I", "F")) or _is_deep_colour(file)
+
+
+def read_samples(path: str) -> tuple[np.ndarray, np.ndarray | None]:
+    """A deep image's stored values, upright, and its 8-bit alpha channel if it has one."""
+    with Image.open(path) as file:
+        is_colour = _is_deep_colour(file)
+        samples = np.asarray(ImageOps.exif_transpose(file))
+    if not is_colour:
+        if not np.isfinite(samples).all():
+            raise ValueError("some of its pixels are NaN or infinite")
+        return samples, None
+    # Pillow keeps only a colour's high byte. Reading the file in the other byte order gives the low one.
+    with Image.open(path) as file:
+        file.tile = [type(tile)(*tile[:3], _other_byte(tile.args)) for tile in file.tile]
+        low_bytes = np.asarray(ImageOps.exif_transpose(file))
+    alpha = samples[..., 3] if samples.shape[2] == 4 else None
+    return samples[..., :3].astype(np.uint16) << 8 | low_bytes[..., :3], alpha
+
+
+def common_range(ranges: Collection[PixelRange], beside_8_bit: bool) -> PixelRange:
+    """The one range for a data set whose deep images have `ranges`."""
+    low, high = min(low for low, _ in ranges), max(high for _, high in ranges)
+    if (beside_8_bit or low == high) and low >= 0:  # 8-bit images are not stretched, so their peers are not either
+        return 0, next((full for full in FULL_SCALES if high <= full), high)
+    return low, high if high > low else 0
+
+
+def to_8_bits(path: str, pixel_range: PixelRange) -> Image.Image:
+    samples, alpha = read_samples(path)
+    low, high = pixel_range
+    image = Image.fromarray(((samples.astype(np.float64) - low) * (255 / (high - low))).round().astype(np.uint8))
+    if alpha is not None:
+        image.putalpha(Image.fromarray(alpha))
+    return image
+
+
+def _is_deep_colour(file: ImageFile.ImageFile) -> bool:
+    if file.format not in ("PNG", "TIFF") or not file.tile:
+        return False
+    args = file.tile[0].args
+    raw_mode = str(args[0] if isinstance(args, tuple) else args)
+    return raw_mode.startswith("RGB") and raw_mode[-4:] in OTHER_BYTE
+
+
+def _other_byte(args: tuple | str | None) -> tuple | str:
+    if isinstance(args, tuple):
+        return (_other_byte(args[0]), *args[1:])
+    return str(args)[:-4] + OTHER_BYTE[str(args)[-4:]]

@@ -1,0 +1,96 @@
+"""Lists the images of each class in a folder, in an order that depends on their names alone."""
+
+import errno
+import os
+import stat
+import unicodedata
+from collections import deque
+from pathlib import Path
+
+from lightning_interventions.console import counted, logger
+from lightning_interventions.errors import InterventionError
+
+SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+SYSTEM_NAMES = {"__macosx", "@eadir", "thumbs.db", "desktop.ini"}
+
+Classes = dict[str, list[str]]
+"""The image paths of each class."""
+Names = tuple[str, ...]
+"""A file's path below the listed folder."""
+
+
+def subfolders(folder: Path) -> list[Path]:
+    """The visible folders in `folder`, less links that lead back to it."""
+    found = (Path(entry) for entry in _entries(folder) if os.path.isdir(entry))  # noqa: PTH112 (it never raises)
+    return [path for path in found if not folder.resolve().is_relative_to(path.resolve())]
+
+
+def list_classes(folder: Path) -> Classes:
+    """Each folder in `folder` is a class. A file that links reach a second time counts once, where it really lies."""
+    classes: dict[str, list[tuple[Names, str]]] = {}
+    ignored: list[str] = []
+    # Above the folder lie the other splits, so a link that leads there is a loop too.
+    seen: set[object] = {str(path) for base in (folder.resolve(), folder.absolute()) for path in (base, *base.parents)}
+    plain: deque[tuple[Names, str, str]] = deque()
+    links: deque[tuple[Names, str, str]] = deque()
+
+    def add_entries(names: Names, path: str, real_path: str) -> None:
+        for entry in _entries(path):
+            is_link = entry.is_symlink()
+            target = os.path.realpath(entry) if is_link else f"{real_path}{os.sep}{entry.name}"
+            (links if is_link else plain).append(((*names, _composed(entry.name)), entry.path, target))
+
+    add_entries((), str(folder), str(folder.resolve()))
+    while plain or links:
+        names, path, real_path = (plain or links).popleft()
+        if real_path in seen or (status := _status(path)) is None:
+            continue
+        seen.add(real_path)
+        if stat.S_ISDIR(status.st_mode):
+            classes.setdefault(names[0], [])
+            add_entries(names, path, real_path)
+        elif len(names) == 1 or not _is_image(path) or not stat.S_ISREG(status.st_mode):
+            ignored.append(path)
+        elif status.st_nlink < 2 or (status.st_dev, status.st_ino) not in seen:  # a hard link has no other mark
+            seen.add((status.st_dev, status.st_ino))
+            classes[names[0]].append((names, path))
+    if ignored:
+        logger.info(f"Ignoring {counted(len(ignored), 'file')} besides the class folders' images, such as {ignored[0]}")
+    # A folder's own files come before those of the folders in it.
+    return {
+        name: [path for _, path in sorted(images, key=lambda image: (image[0][:-1], image[0][-1]))]
+        for name, images in sorted(classes.items())
+    }
+
+
+def relative_name(path: str, folder: Path) -> str:
+    """The same on every system, and wherever `folder` lies."""
+    return _composed(Path(path).relative_to(folder).as_posix())
+
+
+def _entries(folder: str | Path) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            visible = [e for e in entries if not e.name.startswith(".") and e.name.lower() not in SYSTEM_NAMES]
+    except OSError as error:
+        raise InterventionError(f"Cannot list {folder}: {error.strerror}.") from error
+    return sorted(visible, key=lambda entry: _composed(entry.name))
+
+
+def _status(path: str) -> os.stat_result | None:
+    """None for a link that loops, or that is broken and was no image."""
+    try:
+        return os.stat(path)  # noqa: PTH116 (making a Path for each file costs more than the call)
+    except OSError as error:
+        if error.errno == errno.ELOOP or (error.errno == errno.ENOENT and not _is_image(path)):
+            return None
+        raise InterventionError(f"Cannot read {path} ({error.strerror}): replace or remove it.") from error
+
+
+def _is_image(path: str) -> bool:
+    return path.lower().endswith(SUFFIXES)
+
+
+def _composed(name: str) -> str:
+    """macOS stores an accent apart from its letter, and other systems do not."""
+    return unicodedata.normalize("NFC", name)
