@@ -3,18 +3,23 @@
 import csv
 import json
 import zipfile
+import zlib
 from os import PathLike
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from quantum_ext import memory
 from quantum_ext.errors import QuantumError
 from quantum_ext.model.network import Network
 
 from .edge_table import node_name, parse_edge_table
 
 MAX_FILE = 2**30
+# What text takes in memory, once it is parsed into Python's objects.
+BYTES_PER_CHARACTER = 40
 KEYS = ("couplings", "rates", "dephasing", "energies", "mask", "hbar", "nodes")
 TABLES = (".csv", ".tsv", ".txt", ".edges", ".edgelist")
 
@@ -37,8 +42,10 @@ def read_network(path: str | PathLike[str]) -> NamedNetwork:
         raise QuantumError(f"path must be the name of a file, not {type(path).__name__}.")
     file = Path(path).expanduser()
     try:
-        if file.stat().st_size > MAX_FILE:
+        if (size := file.stat().st_size) > MAX_FILE:
             raise QuantumError("It is larger than the limit of 1 GiB.")
+        if file.suffix.lower() != ".npz":
+            memory.require(BYTES_PER_CHARACTER * size, "Reading it", "save the network as .npz")
         return _named(_content(file))
     except QuantumError as error:
         raise QuantumError(f"{file}: {error}") from None
@@ -46,7 +53,7 @@ def read_network(path: str | PathLike[str]) -> NamedNetwork:
         raise QuantumError(f"Cannot read {file}: {error.strerror or error}.") from None
     except UnicodeDecodeError:
         raise QuantumError(f"{file} is not UTF-8: save it as UTF-8.") from None
-    except (ValueError, RecursionError, csv.Error, zipfile.BadZipFile) as error:
+    except (ValueError, RuntimeError, EOFError, TokenError, csv.Error, zipfile.BadZipFile, zlib.error) as error:
         raise QuantumError(f"{file} is not a valid {file.suffix} file: {str(error).rstrip('.')}.") from None
 
 
@@ -58,6 +65,8 @@ def _content(file: Path) -> Any:
         return json.loads(file.read_bytes(), object_pairs_hook=_without_repeats)
     if suffix == ".npz":
         with file.open("rb") as opened, np.lib.npyio.NpzFile(opened) as archive:
+            unpacked = sum(member.file_size for member in archive.zip.infolist())
+            memory.require(2 * unpacked, "Unpacking it", "use fewer nodes")
             return dict(archive)
     raise QuantumError(f"Its name must end in {', '.join(TABLES)}, .json or .npz.")
 
@@ -78,7 +87,7 @@ def _named(content: Any) -> NamedNetwork:
         raise QuantumError(f"The key {unknown[0]!r} is none of {', '.join(KEYS)}.")
     labels = content.pop("nodes", None)
     network = Network(**content)
-    nodes = tuple(map(node_name, range(network.size) if labels is None else np.atleast_1d(labels)))
+    nodes = tuple(map(node_name, range(network.size) if labels is None else np.atleast_1d(labels).astype(str)))
     if not len(nodes) == len(set(nodes)) == network.size:
         raise QuantumError(f"nodes must list {network.size} different names.")
     return NamedNetwork(network, nodes)
