@@ -4,43 +4,44 @@ defaults:
   - _self_
 
 task: transport # or phase, conversion
-time: null
-points: 101 # on the curve of success against time
-source: null # a node's name; by default the first
-target: null # by default the last
-sink_rate: 1.0 # transport drains the target into a sink at this rate; 0 reads the target itself
-seed: 0 # of the random shape, the disorder and the shots
+time: null # how long the network evolves
+points: 101 # number of points on the curve of success against time
+source: null # a node's name; by default the first node
+target: null # by default the network's own sink, or else the last node
+sink_rate: null # rate at which an added sink drains the target (0 adds none); by default 1, unless the network has a sink
+seed: 0 # for the random shape, the disorder and the simulated shots
 
 network:
-  file: null # a table of edges, .json or .npz; otherwise the next four keys build one
+  file: null # a table of edges, a .json or an .npz file; without it, the next four keys build a network
   shape: null # chain, ring, star, complete or random
-  size: null
-  coupling: null
-  rate: null # along each edge, both ways
-  dephasing: null # on every node; it replaces a file's own
+  size: null # number of nodes
+  coupling: null # coherent coupling of each edge
+  rate: null # hopping rate along each edge, in both directions
+  dephasing: null # dephasing rate of every node; it replaces a file's own
 
-calibration: # of the contrast, in the phase and conversion tasks
-  preparation: 0.01
-  channel: 0.01
-  measurement: 0.01
-  delta: 0.05
-  shots: 2000 # in each arm
+calibration: # the test for a nonzero contrast, in the phase and conversion tasks
+  preparation: 0.01 # allowed error of the input state, as a trace distance
+  channel: 0.01 # allowed error of the evolution, as a half-diamond distance
+  measurement: 0.01 # allowed error of the readout, as an operator norm
+  delta: 0.05 # the test's error probability
+  shots: 2000 # number of shots with each of the two inputs
 
 study:
   families: [regrowth, noise, modulation] # [] runs the task alone
-  kind: couplings # or rates: what is pruned and regrown
-  prune: null # a count; by default a quarter of the edges, rounded up
-  regrow: null # a list of counts; by default one, half and all
+  kind: couplings # which edges are pruned and regrown: couplings or rates
+  prune: null # number of edges to prune; by default a quarter, rounded up
+  regrow: null # list of numbers of edges to regrow; by default one, half and all
   noise:
-    schedule: [0.5, 0.25, 0.0] # dephasing added in equal parts of the time
-    controls: [couplings, link] # also detuning, dephasing and rates
-    limits: [0.1, 0.5]
-  modulation:
+    schedule: [0.5, 0.25, 0.0] # dephasing added in equal, consecutive parts of the time
+    controls: [couplings, link] # what is tuned; also detuning, dephasing and rates
+    limits: [0.1, 0.5] # largest control strength; one candidate for each
+  modulation: # one candidate for each control and strength
     controls: [dephasing, link]
     strengths: [0.1, 0.5]
   challenge: { coupling_scale: 0.8, rate_scale: 1.0, dephasing: 0.2, disorder: 0.0 }
-  exact_up_to: 16 # levels, at most 32; larger networks get the bounds alone
+  exact_up_to: 16 # largest network, up to 32 nodes, whose budgets are exact; larger ones get upper bounds
 
+resume: false # keep earlier results although the source code has changed
 fresh: false # set earlier results aside and start again
 
 hydra:

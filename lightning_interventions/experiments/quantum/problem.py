@@ -7,60 +7,113 @@ from functools import cached_property
 import numpy as np
 
 from lightning_interventions.errors import InterventionError
-from lightning_interventions.experiments.common.checks import Config
+from lightning_interventions.memory import require_memory
 from quantum_ext import ConversionTask, NamedNetwork, Network, PhaseTask, Task, TransportTask, read_network, with_sink
+
+from .config import QuantumConfig, Shape
+
+DEFAULT_SINK_RATE = 1.0
+# Peak bytes for each entry of a density matrix, which cover every later check in quantum_ext.
+TASK_BYTES = {"transport": 200, "phase": 350, "conversion": 350}
+STUDY_BYTES, GRADIENT_BYTES, NETWORK_BYTES = 200, 3200, 25
 
 
 @dataclass(frozen=True)
-class Subject:
+class Problem:
+    config: QuantumConfig
+    """With `sink_rate` filled in, and `target` too if it is the network's own sink."""
     declared: Network
-    """As the user gave it, with no sink."""
+    """As the user gave it, with no sink added."""
     nodes: tuple[str, ...]
     source: int
     target: int
-    sink_rate: float
-    task: Task
+
+    @property
+    def sink_rate(self) -> float:
+        """Of the added sink, or 0 if there is none."""
+        return (self.config.task == "transport" and self.config.sink_rate) or 0
+
+    @cached_property
+    def task(self) -> Task:
+        if self.config.task == "transport":
+            return TransportTask(self.config.time, self.source, self.declared.size if self.sink_rate else self.target)
+        kind = PhaseTask if self.config.task == "phase" else ConversionTask
+        return kind(self.config.time, (self.source, self.target))
 
     @cached_property
     def network(self) -> Network:
-        return self.drained(self.declared)
+        return self.add_sink(self.declared)
 
-    def drained(self, network: Network) -> Network:
+    def add_sink(self, network: Network) -> Network:
         return with_sink(network, self.target, self.sink_rate) if self.sink_rate else network
 
     def digest(self) -> str:
-        """Of the values, so that a file may move or be saved again."""
+        """Of the network's values, however its file spells them."""
         digest = hashlib.sha256(repr((self.nodes, float(self.declared.hbar))).encode())
         for name in ("couplings", "mask", "rates", "dephasing", "energies"):
             digest.update(getattr(self.declared, name) + 0.0)  # which makes -0.0 into 0.0
         return digest.hexdigest()
 
 
-def build_subject(config: Config) -> Subject:
-    named = _named_network(config["network"], config["seed"])
-    network, time = named.network, config["time"]
-    source = 0 if config["source"] is None else named.number(config["source"])
-    target = network.size - 1 if config["target"] is None else named.number(config["target"])
-    sink_rate = config["sink_rate"] if config["task"] == "transport" else 0
-    if config["task"] == "transport":
-        task: Task = TransportTask(time, source, network.size if sink_rate else target)
-    elif source == target:
-        raise InterventionError(f"The source and the target are both {named.nodes[source]!r}: this task needs two.")
-    else:
-        task = (PhaseTask if config["task"] == "phase" else ConversionTask)(time, (source, target))
-    return Subject(network, named.nodes, source, target, sink_rate, task)
+def build_problem(config: QuantumConfig) -> Problem:
+    named = _named_network(config)
+    source = 0 if config.source is None else named.number(config.source)
+    target = named.network.size - 1 if config.target is None else named.number(config.target)
+    sink_rate = DEFAULT_SINK_RATE if config.sink_rate is None else config.sink_rate
+    if config.task != "transport":
+        if source == target:
+            raise InterventionError(f"The source and the target are both {named.nodes[source]!r}: this task needs two.")
+    elif config.sink_rate is None and (sink := _own_sink(named, config)) is not None:
+        if sink == source:
+            raise InterventionError(f"The source {named.nodes[sink]!r} is the network's sink: give another source=.")
+        target, sink_rate, config = sink, 0, config.replace(target=named.nodes[sink])
+    return Problem(config.replace(sink_rate=sink_rate), named.network, named.nodes, source, target)
 
 
-def _named_network(keys: Config, seed: int) -> NamedNetwork:
-    if "file" in keys:
-        network, nodes = read_network(keys["file"])
-        return NamedNetwork(network.replace(dephasing=keys["dephasing"]) if "dephasing" in keys else network, nodes)
-    weights = _weights(keys["shape"], keys["size"], seed)
-    network = Network(keys["coupling"] * weights, keys["rate"] * weights, keys["dephasing"])
-    return NamedNetwork(network, tuple(map(str, range(network.size))))
+def _own_sink(named: NamedNetwork, config: QuantumConfig) -> int | None:
+    """The sink that transport should read, or None if the network has none and needs one added."""
+    network, nodes = named
+    is_coupled = (network.mask & (network.couplings != 0)).any(0)
+    sinks = np.flatnonzero(network.rates.any(1) & ~network.rates.any(0) & ~is_coupled).tolist()
+    chosen = sinks if config.target is None else [named.number(config.target)]
+    if len(chosen) == 1 and chosen[0] in sinks:
+        return chosen[0]
+    if sinks:
+        listed = ", ".join(repr(nodes[sink]) for sink in sinks[:5]) + ", ..." * (len(sinks) > 5)
+        raise InterventionError(
+            f"The network already drains into {listed}: give target= the sink to read, or say with sink_rate= "
+            "whether to add another at the target (0 adds none)."
+        )
+    if leaky := [name for name in nodes if name.casefold() == "sink"]:
+        raise InterventionError(
+            f"The node {leaky[0]!r} does not keep what reaches it: give sink_rate=0 to read the target as it is, or "
+            "a rate at which to drain the target into an added sink."
+        )
+    return None
 
 
-def _weights(shape: str, size: int, seed: int) -> np.ndarray:
+def _named_network(config: QuantumConfig) -> NamedNetwork:
+    options = config.network
+    if options.file is None:
+        _require_memory(options.size, config)
+        weights = _edge_weights(options.shape, options.size, config.seed)
+        network = Network(options.coupling * weights, options.rate * weights, options.dephasing)
+        return NamedNetwork(network, tuple(map(str, range(network.size))))
+    network, nodes = read_network(options.file)
+    _require_memory(network.size, config)
+    return NamedNetwork(network if options.dephasing is None else network.replace(dephasing=options.dephasing), nodes)
+
+
+def _require_memory(size: int, config: QuantumConfig) -> None:
+    per_entry, what, advice = TASK_BYTES[config.task], "A task on", "use fewer nodes or points"
+    if families := config.study.families:
+        per_entry += STUDY_BYTES + GRADIENT_BYTES * ("regrowth" in families)
+        per_entry += NETWORK_BYTES * len(config.study.noise.schedule)
+        what, advice = "A study of", "use fewer nodes, or run the task alone with 'study.families=[]'"
+    require_memory(per_entry * (size + 1) ** 2 + 8 * size * config.points, f"{what} {size:,} nodes", advice)
+
+
+def _edge_weights(shape: Shape, size: int, seed: int) -> np.ndarray:
     upper = np.zeros((size, size)) if shape == "star" else np.eye(size, k=1)
     if shape == "star":
         upper[0, 1:] = 1

@@ -1,67 +1,69 @@
 """Prunes the network, then tries each family of intervention on what is left."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
 
 from lightning_interventions.errors import InterventionError
-from lightning_interventions.experiments.common.checks import Config
-from lightning_interventions.experiments.quantum.report.text import BUDGETS
 from quantum_ext import Budget, Change, Network, adapt, challenge, modulate, noisy_success, prune, regrow
 
-from .subject import Subject
+from .config import Control, StudyConfig
+from .problem import Problem
+from .results import BUDGETS, CandidateResult, Scores, StudyResult
 
-Trial = tuple[str, Change, list[str]]
-"""A setting, its change, and the names of its controls."""
+
+class Candidate(NamedTuple):
+    setting: str
+    change: Change
+    controls: Sequence[str] = ()
 
 
 class Study:
-    def __init__(self, subject: Subject, keys: Config, seed: int) -> None:
-        self.subject, self.keys, self.seed, self.task = subject, keys, seed, subject.task
-        self.edges = edges = edge_counts(subject.declared)[keys["kind"]]
-        self.count = -(-edges // 4) if keys["prune"] is None else keys["prune"]
+    def __init__(self, problem: Problem, options: StudyConfig, seed: int) -> None:
+        self.problem, self.options, self.seed, self.task = problem, options, seed, problem.task
+        self.edges = edges = count_edges(problem.declared, options.kind)
+        self.count = -(-edges // 4) if options.prune is None else options.prune
         if self.count > edges:
-            raise InterventionError(f"study.prune is {self.count}, but the network has {edges} {keys['kind']}.")
-        self.regrown = keys["regrow"] or sorted({min(1, self.count), -(-self.count // 2), self.count} - {0})
+            raise InterventionError(f"study.prune is {self.count}, but the network has {edges} {options.kind}.")
+        self.regrown = options.regrow or sorted({min(1, self.count), -(-self.count // 2), self.count} - {0})
         if max(self.regrown, default=0) > self.count:
             raise InterventionError(f"study.regrow has {max(self.regrown)}, but only {self.count} edges are pruned.")
-        # The sink is part of the task, so it is added after the pruning.
-        self.pruning = prune(subject.declared, self.count, time=self.task.time, kind=keys["kind"])
-        self.pruned = subject.drained(self.pruning.network)
+        # An added sink is part of the task, so it comes after the pruning.
+        self.pruning = prune(problem.declared, self.count, time=self.task.time, kind=options.kind)
+        self.pruned = problem.add_sink(self.pruning.network)
 
-    def results(self) -> dict[str, Any]:
-        intact = self.subject.network
+    def results(self) -> StudyResult:
+        intact = self.problem.network
         pruning = Change(self.pruned, Budget(intact, self.pruned, self.task.time), self.pruning.edges)
-        candidates = [self._candidate("pruned", f"{self.count} of {self.edges}", pruning, [])]
+        candidates = [self._evaluate("pruned", Candidate(f"{self.count} of {self.edges}", pruning))]
         families = {"regrowth": self._regrowth, "noise": self._noise, "modulation": self._modulation}
-        for family in tqdm(self.keys["families"], "Study", delay=2, disable=None, leave=False):
-            candidates += [self._candidate(family, *each) for each in families[family]()]
+        for family in tqdm(self.options.families, "Study", delay=2, disable=None, leave=False):
+            candidates += [self._evaluate(family, candidate) for candidate in families[family]()]
         return {"intact": self._scores(intact), "candidates": candidates}
 
-    def _regrowth(self) -> Iterator[Trial]:
+    def _regrowth(self) -> Iterator[Candidate]:
         for count in self.regrown:
-            change = regrow(self.pruned, count, self.task, permitted=self.subject.network, kind=self.keys["kind"])
-            yield f"{count} of {self.count}", change, []
+            change = regrow(self.pruned, count, self.task, permitted=self.problem.network, kind=self.options.kind)
+            yield Candidate(f"{count} of {self.count}", change)
 
-    def _noise(self) -> Iterator[Trial]:
-        keys = self.keys["noise"]
-        controls = [self._control(name) for name in keys["controls"]]
-        for limit in keys["limits"]:
-            change = adapt(self.pruned, self.task, controls, keys["schedule"], limit=limit)
-            yield f"limit {limit:g}", change, keys["controls"]
+    def _noise(self) -> Iterator[Candidate]:
+        noise = self.options.noise
+        controls = [self._control(name) for name in noise.controls]
+        for limit in noise.limits:
+            change = adapt(self.pruned, self.task, controls, noise.schedule, limit=limit)
+            yield Candidate(f"limit {limit:g}", change, noise.controls)
 
-    def _modulation(self) -> Iterator[Trial]:
-        keys = self.keys["modulation"]
-        for name in keys["controls"]:
-            for strength in keys["strengths"]:
+    def _modulation(self) -> Iterator[Candidate]:
+        for name in self.options.modulation.controls:
+            for strength in self.options.modulation.strengths:
                 change = modulate(self.pruned, self._control(name), strength, time=self.task.time)
-                yield f"{name} {strength:g}", change, [name]
+                yield Candidate(f"{name} {strength:g}", change, [name])
 
-    def _control(self, name: str) -> Network:
-        pruned, source, target = self.pruning.network, self.subject.source, self.subject.target
+    def _control(self, name: Control) -> Network:
+        pruned, source, target = self.pruning.network, self.problem.source, self.problem.target
         link = np.zeros_like(pruned.couplings)
         link[source, target] = link[target, source] = source != target
         arrays = {
@@ -75,27 +77,28 @@ class Study:
         padded: dict[str, Any] = {argument: np.pad(array, (0, self.pruned.size - pruned.size))}
         return Network(**padded)
 
-    def _candidate(self, family: str, setting: str, change: Change, controls: list[str]) -> dict[str, Any]:
-        budget, nodes = replace(change.budget, max_size=self.keys["exact_up_to"]), self.subject.nodes
-        is_directed = self.keys["kind"] == "rates"
+    def _evaluate(self, family: str, candidate: Candidate) -> CandidateResult:
+        setting, change, controls = candidate
+        budget, nodes = replace(change.budget, max_size=self.options.exact_up_to), self.problem.nodes
+        is_directed = self.options.kind == "rates"
         return {
             "family": family,
             "setting": setting,
-            "edges": [(nodes[j], nodes[i]) if is_directed else (nodes[i], nodes[j]) for i, j in change.edges],
+            "edges": [[nodes[j], nodes[i]] if is_directed else [nodes[i], nodes[j]] for i, j in change.edges],
             "strengths": dict(zip(controls, change.strengths, strict=True)),
             "budget": {name: getattr(budget, name) for name in BUDGETS},
             **self._scores(change.network),
         }
 
-    def _scores(self, network: Network) -> dict[str, float]:
-        challenged = challenge(network, time=self.task.time, seed=self.seed, **self.keys["challenge"]).network
+    def _scores(self, network: Network) -> Scores:
+        challenged = challenge(network, time=self.task.time, seed=self.seed, **self.options.challenge.values())
         return {
             "success": self.task.success(network),
-            "noisy": noisy_success(network, self.task, self.keys["noise"]["schedule"]),
-            "challenged": self.task.success(challenged),
+            "noisy": noisy_success(network, self.task, self.options.noise.schedule),
+            "challenged": self.task.success(challenged.network),
         }
 
 
-def edge_counts(network: Network) -> dict[str, int]:
-    couplings = np.count_nonzero(network.mask * network.couplings) // 2
-    return {"couplings": int(couplings), "rates": int(np.count_nonzero(network.rates))}
+def count_edges(network: Network, kind: str) -> int:
+    edges = network.rates if kind == "rates" else np.triu(network.mask * network.couplings)
+    return int(np.count_nonzero(edges))

@@ -1,35 +1,24 @@
 """The sentences and tables of quantum results, for the terminal and the page."""
 
-from pathlib import Path
 from typing import Any
 
 from lightning_interventions.console import counted
-from lightning_interventions.files import read_json
+from lightning_interventions.experiments.quantum.results import BUDGETS, SCORES, CalibrationResult, Results, StudyResult
 from lightning_interventions.report.blocks import Table
 from lightning_interventions.report.tables import as_text
 
-FORMAT_VERSION = 1
-RESULTS = "quantum.json"
-BUDGETS = ("exact", "generator", "component")
-FAMILIES = ("regrowth", "noise", "modulation")
-SCORES = ("success", "noisy", "challenged")
-Stored = dict[str, Any]
 
-
-def read_results(folder: Path) -> Stored:
-    return read_json(folder / RESULTS, FORMAT_VERSION)
-
-
-def summary(stored: Stored) -> str:
+def summary(stored: Results) -> str:
     parts = [f"{about_network(stored)}\n{about_task(stored)}"]
     if stored["calibration"]:
-        parts.append(about_calibration(stored))
+        parts.append(about_calibration(stored["calibration"], stored["config"]))
     if stored["study"]:
-        parts.append(f"{as_text(table := study_table(stored))}\n\n{table.caption}")
+        table = study_table(stored["study"], stored["config"])
+        parts.append(f"{as_text(table)}\n\n{table.caption}")
     return "\n\n".join(parts)
 
 
-def about_network(stored: Stored) -> str:
+def about_network(stored: Results) -> str:
     network = stored["network"]
     counts = {"node": len(network["nodes"]), "coupling": network["couplings"], "rate": network["rates"]}
     sizes = ", ".join(counted(count, noun) for noun, count in counts.items())
@@ -37,25 +26,25 @@ def about_network(stored: Stored) -> str:
     return f"Network {network['name']}: {sizes}.{boundary}"
 
 
-def about_task(stored: Stored) -> str:
+def about_task(stored: Results) -> str:
     task = stored["task"]
     source, target = f"node {task['source']}", f"node {task['target']}"
     goal = f"a sink that drains {target} at rate {task['sink_rate']:g}" if task["sink_rate"] else target
-    subject = {
+    description = {
         "transport": f"Transport from {source} to {goal}",
         "phase": f"Phase classification on {source} and {target}",
         "conversion": f"Conversion of coherence to population on {source} and {target}",
     }[task["name"]]
     closed = "" if task["closed_form"] is None else f" (closed form {task['closed_form']:.6f})"
-    return f"{subject}: success {task['success']:.6f} at time {task['time']:g}{closed}."
+    return f"{description}: success {task['success']:.6f} at time {task['time']:g}{closed}."
 
 
-def about_calibration(stored: Stored) -> str:
-    found, delta = stored["calibration"], stored["config"]["calibration.delta"]
+def about_calibration(found: CalibrationResult, config: dict[str, Any]) -> str:
+    delta = config["calibration.delta"]
     if found["shots_needed"] is None:
-        needs = f"No number of shots ensures rejection, which takes a size above {2 * found['systematic']:.4g}."
+        needs = f"No number of shots ensures rejection, which needs a contrast above {2 * found['systematic']:.4g}."
     else:
-        needs = f"{found['shots_needed']:,} shots in each arm ensure rejection, but for a chance of {delta:g}."
+        needs = f"{found['shots_needed']:,} shots in each arm reject it with probability at least {1 - delta:.9g}."
     outcome = "rejects" if found["rejects"] else "does not reject"
     return (
         f"The contrast is {found['contrast']:z.6f}. A simulated test of {found['shots']:,} shots in each arm observed "
@@ -63,16 +52,15 @@ def about_calibration(stored: Stored) -> str:
     )
 
 
-def study_table(stored: Stored) -> Table:
-    study = stored["study"]
-    rows = [["intact", "", *[None] * len(BUDGETS), *(study["intact"][name] for name in SCORES)]]
+def study_table(study: StudyResult, config: dict[str, Any]) -> Table:
+    rows: list[list[Any]] = [["intact", "", *[None] * len(BUDGETS), *(study["intact"][name] for name in SCORES)]]
     for each in study["candidates"]:
         budgets = (each["budget"][name] for name in BUDGETS)
         rows.append([each["family"], each["setting"], *budgets, *(each[name] for name in SCORES)])
     caption = (
-        "Exact is the half-diamond distance, and the next two columns bound it. The pruned network is measured from "
-        "the intact one, and the rest from the pruned one."
+        "Exact is the half-diamond distance, and generator and component are upper bounds on it. The pruned network "
+        "is compared with the intact one, and every other row with the pruned one."
     )
     if any(each["budget"]["exact"] is None for each in study["candidates"]):
-        caption += f" A diamond norm past study.exact_up_to={stored['config']['study.exact_up_to']} is left out."
+        caption += f" Diamond norms on more than {config['study.exact_up_to']} nodes (study.exact_up_to) are left out."
     return Table("study", ("family", "setting", *BUDGETS, *SCORES), rows, ("", "", *[".4f"] * 3, *[".6f"] * 3), caption)
