@@ -9,17 +9,17 @@ defaults:
   - experiment: null
 
 method:
-  hidden_lr_scale: 1.0 # the rate of every layer but the head, as a multiple of lr
+  hidden_lr_scale: 1.0 # the learning rate of every layer but the head, as a multiple of lr
 
 depth: 20 # any 6n+2
 seed: 10
-epochs: 200 # the rate falls tenfold at 50% and 75%
+epochs: 200 # the learning rate falls tenfold at 50% and 75%
 batch_size: 128
 lr: 0.1
 momentum: 0.9
 weight_decay: 1.0e-4
-accumulate: 1 # batches an optimizer step
-clip_norm: null
+accumulate: 1 # gradient accumulation steps
+clip_norm: null # the largest gradient norm
 optimizer_reset: phase # or never
 execution: auto # or eager, tuned
 threads: null # by default, every core

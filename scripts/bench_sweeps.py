@@ -8,7 +8,7 @@ from pathlib import Path
 
 from timing import Row, command_seconds
 
-from lightning_interventions.experiments.train.run_files import RECORD, SEAL, seal_of
+from lightning_interventions.experiments.train.formats import RECORD
 
 SHORT_RUN = ("train", "experiment=quickstart", "depth=8", "epochs=2", "progress_bar=false")
 METHODS, SEEDS = ("bp", "dfa", "kp", "dynamic"), (10, 11, 12)
@@ -26,7 +26,7 @@ def write_copies(runs: Path, folder: Path, seeds: int) -> None:
             history = [{"epoch": epoch + 1, "value": 1 / 3} for epoch in range(EPOCHS)]
             record["diagnostics"]["feedback_cosine_history"] = history
         (cell := folder / f"{record['method']}-{depth}-{seed}").mkdir(parents=True)
-        (cell / RECORD).write_text(json.dumps(record | {SEAL: seal_of(record)}, indent=2))
+        (cell / RECORD.name).write_bytes(RECORD.encode(record))
 
 
 def rows() -> Iterator[Row]:

@@ -23,8 +23,8 @@ from PIL import Image
 from plain_recipe import fit_plainly, step_biotorch
 from pytorch_lightning import Callback
 
-from lightning_interventions.data import load_folder
-from lightning_interventions.experiments.train.diagnostics import Diagnosis
+from lightning_interventions.experiments.train.config import TrainConfig
+from lightning_interventions.experiments.train.diagnostics import RuleDiagnostics
 from lightning_interventions.experiments.train.run import train
 
 
@@ -35,14 +35,21 @@ class Course:
     depth: int
     device: str
 
-    def config(self, *overrides: str) -> dict[str, Any]:
+    def config(self, *overrides: str) -> TrainConfig:
         # The caller has claimed the device, and left it the only visible one.
         hardware = "cpu" if self.device == "cpu" else "any"
-        keys = ["data=folder", f"data.train_size={self.count}", f"depth={self.depth}", f"hardware={hardware}"]
+        keys = [
+            "data=folder",
+            "data.flip=true",
+            f"data.train_size={self.count}",
+            f"depth={self.depth}",
+            f"hardware={hardware}",
+        ]
+        keys += ["progress_bar=false", *overrides]
         with hydra.initialize_config_module("lightning_interventions.conf", version_base="1.3"):
-            config = OmegaConf.to_container(hydra.compose("train", [*keys, "progress_bar=false", *overrides]))
+            config = OmegaConf.to_container(hydra.compose("train", keys), resolve=True)
         config["data"] |= {"root": str(self.images), "test_size": len(list(self.images.glob("test/[!.]*/")))}
-        return config
+        return TrainConfig.parse(config)
 
 
 @dataclass
@@ -105,7 +112,7 @@ class _Turns(Callback):
     def __init__(self, pipe: Any, device: str) -> None:
         self.pipe, self.device = pipe, device
         self.started = self.epoch_ended = time.perf_counter()
-        self.alignment_share: float | None = None
+        self.alignment_seconds: float | None = None
 
     def wait(self) -> None:
         peak = 0
@@ -113,17 +120,17 @@ class _Turns(Callback):
             torch.cuda.synchronize()
             peak = torch.cuda.max_memory_reserved()
         now = time.perf_counter()
-        self.pipe.send((now - self.started + (self.alignment_share or 0), now - self.epoch_ended, peak))
+        self.pipe.send((now - self.started + (self.alignment_seconds or 0), now - self.epoch_ended, peak))
         self.pipe.recv()
         self.started = time.perf_counter()
 
     def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:
-        if trainer.current_epoch == 1:  # alignment is taken too seldom to fall in every epoch, so add its share
-            (diagnosis,) = (callback for callback in trainer.callbacks if isinstance(callback, Diagnosis))
+        if trainer.current_epoch == 1:  # alignment is taken too seldom to fall in every epoch, so add its mean cost
+            (diagnostics,) = (callback for callback in trainer.callbacks if isinstance(callback, RuleDiagnostics))
             started = time.perf_counter()
-            diagnosis.measure_alignment(pl_module)
-            share = trainer.num_training_batches / diagnosis.alignment_every
-            self.alignment_share = share * (time.perf_counter() - started)
+            diagnostics.measure_alignment(pl_module)
+            per_epoch = trainer.num_training_batches / diagnostics.config.alignment_every
+            self.alignment_seconds = per_epoch * (time.perf_counter() - started)
         self.wait()
 
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
@@ -137,13 +144,13 @@ def _contend(name: str, course: Course, folder: Path, pipe: Any) -> None:
     turns, (kind, *options) = _Turns(pipe, course.device), name.split()
     try:
         if kind in ("plain", "biotorch"):
-            data = load_folder(course.images, train_size=course.count, test_size=course.config()["data"]["test_size"])
+            data = course.config().data.load()
             if kind == "plain":
                 fit_plainly(data, course.depth, course.device, int(options[0]), turns.wait)
             else:
                 step_biotorch(data, course.depth, course.device, turns.wait)
         else:
-            record, _ = train(course.config(f"method={kind}", *options) | {"out": str(folder)}, [turns])
+            record = train(course.config(f"method={kind}", *options).replace(out=str(folder)), [turns])
             pipe.send(f"{name} ended early: {record['reason']}")
     except EOFError:
         pass  # the race is over

@@ -40,9 +40,9 @@ def report(check: str, passed: bool, detail: str) -> None:
 
 
 def run(course: Course, folder: Path, *overrides: str, **hooks: Any) -> dict[str, Any]:
-    config = course.config("diagnostics.alignment_images=128", *overrides) | {"out": str(folder)}
+    config = course.config("diagnostics.alignment_images=128", *overrides).replace(out=str(folder))
     with redirect_stderr(StringIO()) as said:
-        record, _ = train(config, [LambdaCallback(**hooks)])
+        record = train(config, [LambdaCallback(**hooks)])
     for line in said.getvalue().splitlines():
         if "failed" in line:
             report("the tuned path starts", False, line)

@@ -16,7 +16,7 @@ from pathlib import Path
 # Imported here, so that each forked run starts at once and the kills land in its work.
 import sklearn.datasets  # noqa: F401
 
-import lightning_interventions.experiments.train  # noqa: F401
+import lightning_interventions.experiments.train.run  # noqa: F401
 from lightning_interventions.cli import main
 
 RUN = ["experiment=quickstart", "method=dynamic", "depth=8", "epochs=12", "batch_size=32", "data.train_size=200"]

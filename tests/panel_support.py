@@ -1,6 +1,5 @@
 """Synthetic panels of the protocol, which pass until a test changes something."""
 
-import json
 from copy import deepcopy
 from functools import cache
 from itertools import product
@@ -10,7 +9,7 @@ from run_support import compose
 from lightning_interventions.experiments.panel.grid import PROTOCOL_GRID
 from lightning_interventions.experiments.panel.manifest import PanelManifest
 from lightning_interventions.experiments.panel.records import settings_of
-from lightning_interventions.experiments.train.run_files import seal_of
+from lightning_interventions.experiments.train.formats import RECORD
 
 METHODS, DEPTHS, SEEDS = ("bp", "dfa", "kp", "dynamic"), (20, 32, 56), (10, 11, 12, 13, 14)
 SOURCE = {"sha256": "a" * 64, "commit": "b" * 40, "dirty": False}
@@ -54,7 +53,7 @@ def passing_records():
 
 def write_record(folder, record):
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "record.json").write_text(json.dumps(record | {"record_sha256": seal_of(record)}))
+    (folder / "record.json").write_bytes(RECORD.encode(record))
     return folder / "record.json"
 
 

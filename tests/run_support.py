@@ -1,12 +1,16 @@
 """Small real runs, for tests."""
 
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import hydra
+import pytest
 from omegaconf import OmegaConf
+from pytorch_lightning.callbacks import LambdaCallback
 
+from lightning_interventions.experiments.train.config import TrainConfig
 from lightning_interventions.experiments.train.run import train
 
 ROOT = Path(__file__).parent.parent
@@ -18,11 +22,33 @@ TINY += ["data.augment=true", "diagnostics.alignment_images=32", "progress_bar=f
 
 def compose(*overrides):
     with hydra.initialize_config_module("lightning_interventions.conf", version_base="1.3"):
-        return OmegaConf.to_container(hydra.compose("train", list(overrides)), resolve=True)
+        values = OmegaConf.to_container(hydra.compose("train", list(overrides)), resolve=True)
+    return {key: value for key, value in values.items() if key != "recipe_for"}
+
+
+def train_config(*overrides, **values):
+    return TrainConfig.parse(compose(*overrides) | values)
 
 
 def tiny_run(folder, *overrides, observers=()):
-    return train(compose(*TINY, *overrides) | {"out": str(folder)}, observers)[0]
+    return train(train_config(*TINY, *overrides, out=str(folder)), observers)
+
+
+def after_batches(counts, action):
+    def act(trainer, *_):
+        if trainer.fit_loop.total_batch_idx + 1 in counts:
+            action(trainer)
+
+    return LambdaCallback(on_train_batch_end=act)
+
+
+def terminate(_):
+    signal.raise_signal(signal.SIGTERM)
+
+
+def stopped(folder, *overrides, after=7):
+    with pytest.raises(SystemExit):
+        tiny_run(folder, *overrides, observers=[after_batches([after], terminate)])
 
 
 def command(*arguments, cwd, **options):

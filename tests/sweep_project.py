@@ -22,10 +22,10 @@ def fake_host():
 
 def take_a_card(config):
     """Holds its card until a job has been seen on the other one."""
-    from lightning_interventions.experiments.train.assembly import build_hardware
+    from lightning_interventions.experiments.common.hardware import HardwareConfig
 
     fake_host()
-    (card,) = build_hardware(config).gpus
+    (card,) = HardwareConfig.parse(config["hardware"]).claim().gpus
     in_use = Path(f"in-use-{card.index}")
     in_use.touch(exist_ok=False)
     Path(f"card-{card.index}-{config['seed']}").touch()

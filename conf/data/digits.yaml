@@ -1,4 +1,6 @@
 name: digits
 train_size: null # class-balanced subsets
 test_size: null
-augment: false
+augment: false # random crops
+flip: null # random mirroring; by default, whenever augment is on
+max_overlap: 0.01 # the largest fraction of the test images that may also be training images

@@ -1,10 +1,12 @@
 """The CIFAR ResNet of He et al. (2016), with parameter-free (option A) shortcuts."""
 
 import math
+from itertools import pairwise
 
 from torch import Tensor, nn
 from torch.nn import functional
 
+from lightning_interventions._compat.module_hooks import count_forward_hooks
 from lightning_interventions.execution.fused_norm import FusedNormRelu
 from lightning_interventions.reproducibility.streams import stream
 
@@ -33,7 +35,7 @@ class NormRelu(nn.Module):
 
 
 def _is_hooked(module: nn.Module) -> bool:
-    return bool(module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module))
+    return count_forward_hooks(module) > 0 or "forward" in vars(module)
 
 
 class Block(nn.Module):
@@ -55,7 +57,19 @@ class Block(nn.Module):
 
 
 class ResNet(nn.Module):
-    """A ResNet of depth 6n+2 for images of any size, with He-normal weights that depend on `seed` alone."""
+    """The CIFAR ResNet, with widths 16, 32 and 64, for images of any size.
+
+    Args:
+        depth: the number of weight layers, which is 6n+2 for n blocks in each of the three stages.
+        classes: the number of outputs.
+        channels: the number of colour channels in an image.
+        seed: alone decides the He-normal initial weights.
+
+    Example:
+        >>> import torch
+        >>> ResNet(depth=8, classes=5)(torch.randn(2, 3, 32, 32)).shape
+        torch.Size([2, 5])
+    """
 
     def __init__(self, depth: int = 20, classes: int = 10, channels: int = 3, seed: int = 0) -> None:
         super().__init__()
@@ -81,6 +95,12 @@ class ResNet(nn.Module):
 
 
 def activations_per_image(depth: int, size: int) -> int:
-    """The cells of all populations, for an image of `size` by `size` pixels."""
+    """The outputs of all ReLUs, for an image of `size` by `size` pixels."""
     stages = (width * math.ceil(size / 2**stage) ** 2 for stage, width in enumerate(WIDTHS))
     return WIDTHS[0] * size**2 + 2 * blocks_per_stage(depth) * sum(stages)
+
+
+def convolution_weights(depth: int) -> int:
+    """The weights of the blocks, which are nearly all of the parameters."""
+    widening = sum(wide * (wide - narrow) for narrow, wide in pairwise(WIDTHS))
+    return 9 * (2 * blocks_per_stage(depth) * sum(width**2 for width in WIDTHS) - widening)

@@ -14,8 +14,8 @@ from run_support import ROOT, TINY, command, tiny_run
 
 from lightning_interventions.cli import main
 from lightning_interventions.experiments.common import provenance as source
+from lightning_interventions.experiments.common.data import DigitsConfig
 from lightning_interventions.experiments.sweep.launchers import prepare_launcher
-from lightning_interventions.experiments.train import assembly
 
 SHORT = [*TINY, "epochs=2"]
 PARALLEL = ["joblib", "submitit_local"]
@@ -141,8 +141,8 @@ def test_real_cells_in_parallel_give_a_lone_runs_weights(tmp_path, launcher):
 
 def test_run_again_it_skips_what_finished_and_resumes_the_rest(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    loads, load = [], assembly._load_images
-    monkeypatch.setattr(assembly, "_load_images", lambda **options: loads.append(1) or load(**options))
+    loads, load = [], DigitsConfig.load
+    monkeypatch.setattr(DigitsConfig, "load", lambda self: loads.append(1) or load(self))
     arguments = ["train", "-m", *SHORT, "seed=1,2,3"]
 
     def stop_in_the_second_cell(self, trainer, *_):

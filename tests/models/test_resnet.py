@@ -5,7 +5,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.layers.feedback import forward_parameters
 from lightning_interventions.models import ResNet
-from lightning_interventions.models.resnet import Block, activations_per_image
+from lightning_interventions.models.resnet import Block, activations_per_image, convolution_weights
 from lightning_interventions.rules import convert, count_macs, rule_of
 
 IMAGES = torch.randn(2, 3, 32, 32)
@@ -18,6 +18,7 @@ IMAGES = torch.randn(2, 3, 32, 32)
 def test_parameters_and_macs(depth, parameters, macs, kp_ratio):
     model = convert(ResNet(depth), "kp")
     assert sum(p.numel() for p in forward_parameters(model).values()) == parameters
+    assert convolution_weights(depth) == sum(p.numel() for p in ResNet(depth).blocks.parameters() if p.dim() == 4)
     bp, kp = count_macs(convert(ResNet(depth), "bp"), IMAGES), count_macs(model, IMAGES)
     assert bp.forward == kp.forward == macs
     assert kp.executed == bp.executed == bp.protocol
@@ -42,12 +43,12 @@ def test_the_shortcut_strides_and_pads_with_zeros(size):
     assert not output[:, :8].any() and not output[:, 24:].any()
 
 
-def test_populations_and_their_cells():
-    model, cells = convert(ResNet(20), "bp"), []
+def test_populations_and_their_units():
+    model, units = convert(ResNet(20), "bp"), []
     for module in rule_of(model).parts.populations.values():
-        module.register_forward_hook(lambda _, __, h: cells.append(h[0].numel()))
+        module.register_forward_hook(lambda _, __, h: units.append(h[0].numel()))
     model(torch.randn(2, 3, 13, 13))
-    assert (len(cells), sum(cells)) == (19, activations_per_image(20, 13))
+    assert (len(units), sum(units)) == (19, activations_per_image(20, 13))
 
 
 @pytest.mark.parametrize("depth", [2, 21, -4, 20.0, "20"])

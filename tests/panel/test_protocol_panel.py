@@ -14,7 +14,6 @@ from lightning_interventions.experiments.panel import run
 from lightning_interventions.experiments.panel import setup as opening
 from lightning_interventions.experiments.panel.grid import Position
 from lightning_interventions.experiments.sweep import sweep
-from lightning_interventions.experiments.train.config import run_folder
 from lightning_interventions.files import lock_folder
 
 START = ["prerequisites=gates.yaml", "frozen=ten", "out=my panel"]
@@ -42,7 +41,7 @@ class Lab:
     def train(self, config):
         record = record_of(*Position.of(config)) | {"source": self.source, "config": config}
         self.before_a_cell(record)
-        write_record(run_folder(config), record)
+        write_record(config.run_folder(), record)
         self.trained.append(Position.of(config))
 
     def panel(self, *arguments):

@@ -11,7 +11,7 @@ from run_support import compose
 
 from lightning_interventions import DevicePolicy, InterventionStrategy
 from lightning_interventions.errors import InterventionError
-from lightning_interventions.experiments.train.assembly import build_hardware
+from lightning_interventions.experiments.common.hardware import HardwareConfig
 from lightning_interventions.strategy import claim_hardware
 from lightning_interventions.strategy.devices.policy import PROTOCOL_POLICY
 from lightning_interventions.strategy.devices.torch_build import pip_arguments, runs_on
@@ -30,7 +30,7 @@ def error_of(choice=PROTOCOL_POLICY):
 
 @pytest.mark.parametrize("choice", ["timan107", "auto", "any"])
 def test_it_takes_an_authorised_gpu_and_opens_no_other(host, choice):
-    hardware = build_hardware(compose(f"hardware={choice}"))
+    hardware = HardwareConfig.parse(compose(f"hardware={choice}")["hardware"]).claim()
     assert hardware.policy == PROTOCOL_POLICY
     assert os.environ["CUDA_VISIBLE_DEVICES"] == uuid(5)
     assert host.cuda_sees == [5]

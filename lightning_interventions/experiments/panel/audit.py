@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from lightning_interventions.experiments.common.checks import changes, flatten
-from lightning_interventions.experiments.train.run_files import SEAL
+from lightning_interventions.experiments.train.formats import RECORD
 
 from .grid import FROZEN_GRID, PROTOCOL_GRID, Position
 from .manifest import PanelManifest
@@ -84,7 +84,7 @@ def _data_faults(charter: PanelManifest, cells: dict[Position, Entry]) -> Iterat
 
 
 def _seal_faults(charter: PanelManifest, cells: dict[Position, Entry]) -> Iterator[Fault]:
-    found = {str(position): entry.record[SEAL] for position, entry in cells.items()}
+    found = {str(position): entry.record[RECORD.checksum_key] for position, entry in cells.items()}
     for cell, seal in charter.seals.items():
         if cell not in found:
             yield Fault("missing", f"{cell} was completed, and its record is gone or damaged: restore it.")

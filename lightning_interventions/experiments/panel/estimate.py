@@ -26,18 +26,25 @@ def _measure(configs: Sequence[Config], threads: int | None) -> tuple[float, str
     import torch
 
     from lightning_interventions.execution.path import choose_path
-    from lightning_interventions.experiments.train.assembly import build, build_classifier, build_data, build_hardware
+    from lightning_interventions.experiments.train.builders import build_classifier, build_rule
     from lightning_interventions.experiments.train.compile_and_capture import time_step
+    from lightning_interventions.experiments.train.config import TrainConfig
 
     first = configs[0]
-    hardware, datamodule = build_hardware(first), build_data(first)
+    typed = {
+        id(config): TrainConfig.parse({key: config[key] for key in TrainConfig.model_fields}) for config in configs
+    }
+    hardware, datamodule = (
+        typed[id(first)].hardware.claim(),
+        typed[id(first)].data.datamodule(first["batch_size"], first["seed"]),
+    )
     torch.set_num_threads(first["threads"] or threads or torch.get_num_threads())
     path = replace(choose_path(first["execution"], hardware.device, 0), compiled=False, cuda_graph=False)
     steps = first["epochs"] * len(datamodule.data.train) / first["batch_size"]
     a_layer: dict[str, float] = {}
     for config in sorted(configs, key=lambda config: config["depth"]):
         if (method := Position.of(config).method) not in a_layer:  # a step's time grows as the depth does
-            classifier = build_classifier(config, build("method.rule", config["method"]["rule"]), datamodule)
+            classifier = build_classifier(typed[id(config)], build_rule(typed[id(config)]), datamodule)
             classifier.to(hardware.device).use(path, config["batch_size"])
             batch = classifier.to_memory_format(
                 next(iter(datamodule.probe_batches(config["batch_size"], hardware.device)))

@@ -8,7 +8,7 @@ from typing import Any
 from lightning_interventions.errors import EXIT_FAILED, InterventionError
 from lightning_interventions.experiments.common.own_folder import MARKS
 from lightning_interventions.experiments.panel.report.gate_text import FORMAT_VERSION, GATE
-from lightning_interventions.experiments.train.run_files import MANIFEST, RECORD
+from lightning_interventions.experiments.train.formats import MANIFEST, RECORD
 from lightning_interventions.files import as_stored, write_json
 
 from .audit import audit, mixed_revisions
@@ -83,13 +83,13 @@ def _implied_charter(folder: Path, entries: list[Entry], faults: list[Fault]) ->
     if faults and not entries:
         raise InterventionError(f"{folder} holds no sound record: {faults[0].detail}")
     if not entries:
-        raise InterventionError(f"{folder} holds no {RECORD}{_advice(folder)}.")
+        raise InterventionError(f"{folder} holds no {RECORD.name}{_advice(folder)}.")
     settings = {entry.position.method: entry.settings for entry in entries}
     return PanelManifest("exploratory", Grid.around(entry.position for entry in entries), settings, None)
 
 
 def _advice(folder: Path) -> str:
-    if (folder / MANIFEST).exists() or any(folder.glob(f"*/{MANIFEST}")):
+    if (folder / MANIFEST.name).exists() or any(folder.glob(f"*/{MANIFEST.name}")):
         return ": no run has ended yet"
     if results := [path for name in MARKS for path in sorted(folder.glob(f"*/{name}"))]:
         return f" of its own: name one of its folders, such as {results[0].parent}"

@@ -7,7 +7,7 @@ from omegaconf import OmegaConf
 
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.experiments.common.checks import Config
-from lightning_interventions.experiments.train.config import device_policy
+from lightning_interventions.experiments.common.hardware import HardwareConfig
 from lightning_interventions.experiments.train.protocol import IMAGES, setting_violations, source_violations
 from lightning_interventions.strategy.devices.nvml import allowed_gpus
 from lightning_interventions.strategy.devices.policy import PROTOCOL_POLICY, short_host_name
@@ -33,7 +33,7 @@ def require_protocol(configs: list[Config], source: dict[str, Any]) -> None:
     if violations := source_violations([source]):
         raise InterventionError(f"{violations[0]} The protocol starts only from a clean, committed revision.")
     policy = PROTOCOL_POLICY
-    if device_policy(configs[0]["hardware"]) != policy:
+    if HardwareConfig.parse(configs[0]["hardware"]).device_policy() != policy:
         found = f"hardware.kind is {configs[0]['hardware']['kind']} on {short_host_name()}"
         raise InterventionError(f"{policy.violation(found)} {INSTEAD}")
     allowed_gpus(policy)

@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 from lightning_interventions.errors import InterventionError, NewerFormatError
 from lightning_interventions.experiments.common.checks import Config
-from lightning_interventions.experiments.train.config import identity
+from lightning_interventions.experiments.common.stored import EditedFileError
+from lightning_interventions.experiments.train.config import TrainConfig
+from lightning_interventions.experiments.train.formats import RECORD
 from lightning_interventions.experiments.train.protocol import (
     hardware_violations,
     setting_violations,
     source_violations,
     starts,
 )
-from lightning_interventions.experiments.train.run_files import FORMAT_VERSION, RECORD, SEAL, seal_of
-from lightning_interventions.files import read_json
 
 from .grid import Position
 from .manifest import CHARTER
@@ -48,7 +48,7 @@ class Entry:
 
 def settings_of(config: Config) -> Config:
     """The keys that decide a result, apart from the cell's depth and seed."""
-    return {key: value for key, value in identity(config).items() if key not in ("depth", "seed")}
+    return {key: value for key, value in TrainConfig.identity_of(config).items() if key not in ("depth", "seed")}
 
 
 def revision_name(source: dict[str, Any]) -> str:
@@ -61,11 +61,9 @@ def read_records(folder: Path, is_panel: bool = True) -> tuple[list[Entry], list
     for path in _record_paths(folder, is_panel):
         name = str(path.relative_to(folder))
         try:
-            record = read_json(path, FORMAT_VERSION)
-            if record.get(SEAL) == seal_of(record):
-                entries.append(_entry(name, record))
-            else:
-                faults.append(Fault("altered", f"{name} was edited: it does not match its {SEAL}."))
+            entries.append(_entry(name, RECORD.read(path)))
+        except EditedFileError:
+            faults.append(Fault("altered", f"{name} was edited: it does not match its {RECORD.checksum_key}."))
         except NewerFormatError:
             raise
         except (InterventionError, OSError, KeyError, TypeError, AttributeError) as error:
@@ -93,6 +91,6 @@ def _record_paths(folder: Path, is_panel: bool) -> list[Path]:
         seen.add(place)
         ignored = (".", "checkpoints") if is_panel else (".", "checkpoints", "set-aside-")
         children[:] = sorted(child for child in children if not child.startswith(ignored))
-        if RECORD in files:
-            found.append(Path(parent, RECORD))
+        if RECORD.name in files:
+            found.append(Path(parent, RECORD.name))
     return found

@@ -13,8 +13,8 @@ from lightning_interventions.experiments.panel.report.gate_text import gate_text
 from lightning_interventions.experiments.sweep.job import Outcome
 from lightning_interventions.experiments.sweep.launchers import launcher_name, prepare_launcher
 from lightning_interventions.experiments.sweep.sweep import Job, Sweep
-from lightning_interventions.experiments.train.config import check_settings
-from lightning_interventions.experiments.train.job import train_job
+from lightning_interventions.experiments.train.command import COMMAND as TRAIN
+from lightning_interventions.experiments.train.config import TrainConfig
 from lightning_interventions.files import lock_folder
 
 from .estimate import estimate_seconds
@@ -40,7 +40,7 @@ def _split(config: Config) -> tuple[Config, Config]:
 def check_panel(config: Config) -> None:
     own, training = _split(config)
     checks.check_keys(own, CHECKS)
-    check_settings(training)
+    TrainConfig.parse(training)
     if training["fresh"]:
         raise InterventionError("A panel never replaces a record: for a new start, choose another out=.")
     if own["exploratory"] and (own["stage"] != "main" or own["prerequisites"] or own["frozen"]):
@@ -61,7 +61,7 @@ class _CellJob:
     def __call__(self, config: Config) -> Outcome:
         if not self.charter.is_exploratory:  # hours may have passed, and a record of other code would be final
             require_revision(self.charter, source_revision([]))
-        return train_job(_split(config)[1] | {"runs": str(self.folder / "cells"), "out": None})
+        return TRAIN.run(TrainConfig.parse(_split(config)[1] | {"runs": str(self.folder / "cells"), "out": None}))
 
 
 class PanelSweep(Sweep):

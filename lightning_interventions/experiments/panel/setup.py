@@ -7,8 +7,8 @@ from lightning_interventions.errors import InterventionError
 from lightning_interventions.experiments.common.checks import Config, changes, flatten
 from lightning_interventions.experiments.common.own_folder import require_own, result_folder
 from lightning_interventions.experiments.common.provenance import source_revision
-from lightning_interventions.experiments.train.config import data_location
-from lightning_interventions.experiments.train.run_files import RECORD, SEAL
+from lightning_interventions.experiments.train.config import TrainConfig
+from lightning_interventions.experiments.train.formats import RECORD
 from lightning_interventions.files import atomic_write
 
 from .audit import audit
@@ -44,8 +44,10 @@ class Panel:
     def ended(self) -> dict[Position, Entry]:
         """The cells that have a record. Refuses a folder whose records the gate would reject as not the panel's."""
         entries, faults = read_records(self.folder)
-        known = {entry.record[SEAL] for entry in entries}
-        cells, found = audit(self.charter, entries + [e for e in self.reused if e.record[SEAL] not in known])
+        known = {entry.record[RECORD.checksum_key] for entry in entries}
+        cells, found = audit(
+            self.charter, entries + [e for e in self.reused if e.record[RECORD.checksum_key] not in known]
+        )
         for fault in (*faults, *found):
             if fault.kind != "not finite":  # a failure is kept, and the other cells go on
                 raise InterventionError(f"The panel in {self.folder} cannot go on ({fault.kind}). {fault.detail}")
@@ -56,7 +58,7 @@ class Panel:
             with atomic_write(self.folder / name) as file:
                 file.write(content)
         cells, _ = audit(self.charter, read_records(self.folder)[0])
-        seals = {str(position): entry.record[SEAL] for position, entry in cells.items()}
+        seals = {str(position): entry.record[RECORD.checksum_key] for position, entry in cells.items()}
         stored = read_charter(self.folder) or self.charter
         replace(self.charter, seals=seals | stored.seals).write(self.folder)
 
@@ -64,7 +66,8 @@ class Panel:
 def open_panel(options: Options, configs: list[Config]) -> Panel:
     """It writes nothing."""
     charter, first = _declare(options, configs), configs[0]
-    keys = asdict(charter.grid) | charter.settings | data_location(first) if charter.is_exploratory else None
+    location = TrainConfig.parse({key: first[key] for key in TrainConfig.model_fields}).data.location()
+    keys = asdict(charter.grid) | charter.settings | location if charter.is_exploratory else None
     folder = result_folder(first, f"panel-{charter.kind.split()[0]}", keys)
     if earlier := read_charter(folder):
         _require_same(folder, earlier, charter, accepts_new_source=first["resume"])
@@ -88,7 +91,9 @@ def open_panel(options: Options, configs: list[Config]) -> Panel:
         )
     reused = read_frozen(origin := Path(options.frozen).expanduser(), charter.prerequisites)
     for entry in reused:
-        files[f"frozen/{entry.position.method}-seed{entry.position.seed}/{RECORD}"] = (origin / entry.name).read_bytes()
+        files[f"frozen/{entry.position.method}-seed{entry.position.seed}/{RECORD.name}"] = (
+            origin / entry.name
+        ).read_bytes()
     return Panel(folder, charter, files, reused)
 
 

@@ -14,7 +14,7 @@ from lightning_interventions.data.datamodule import ImageDataModule
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.execution.kernels import CompilationError
 from lightning_interventions.execution.path import ExecutionPath
-from lightning_interventions.reproducibility.preserve import preserve_state
+from lightning_interventions.layers.feedback import forward_parameters
 
 
 class CompileAndCapture(Callback):
@@ -56,7 +56,7 @@ class CompileAndCapture(Callback):
             what, cause, path = "CUDA graph capture", str(error), replace(pl_module.path, cuda_graph=False)
         failure = f"{what} failed ({cause.strip().splitlines()[0]})"
         if self.on_fallback is None:
-            raise InterventionError(f"{failure}, and the run must go on as it began: mend that, or add fresh=true.")
+            raise InterventionError(f"{failure}, and the run must go on as it began: fix that, or add fresh=true.")
         logger.info(f"{failure}; training eagerly instead.")
         pl_module.use(path, batch_size)
         self.on_fallback(path)
@@ -64,9 +64,10 @@ class CompileAndCapture(Callback):
 
 
 def time_step(pl_module: Any, batch: Any) -> float:
-    with preserve_state(pl_module):
+    """The seconds of one forward and backward pass, which changes nothing."""
+    with pl_module.without_trace():
         started = time.perf_counter()
         loss, _ = pl_module.objective(*batch)
-        gradients = torch.autograd.grad(loss, [p for p in pl_module.parameters() if p.requires_grad])
+        gradients = torch.autograd.grad(loss, [p for p in forward_parameters(pl_module).values() if p.requires_grad])
         gradients[0].sum().item()  # waits for the GPU
         return time.perf_counter() - started

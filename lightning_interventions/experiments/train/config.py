@@ -1,107 +1,82 @@
-"""Checks a training config, and picks out the keys that decide a run's result. Imports no torch."""
+"""The config of a training run. Its defaults are in conf/train.yaml. Imports no torch."""
 
 from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+from typing_extensions import override
 
 from lightning_interventions.errors import InterventionError
-from lightning_interventions.experiments.common import checks
-from lightning_interventions.experiments.common.checks import (
-    NOT_NEGATIVE,
-    PATH,
-    POSITIVE,
-    SEED,
-    SWITCH,
-    Check,
-    Config,
-    number,
-    one_of,
-    or_null,
-    whole,
+from lightning_interventions.experiments.common.config import (
+    Count,
+    NotNegative,
+    Positive,
+    RerunConfig,
+    Section,
+    Seed,
+    Target,
+    Threads,
 )
-from lightning_interventions.experiments.common.own_folder import result_folder
+from lightning_interventions.experiments.common.data import OPERATIONAL_DATA_KEYS, ImageDataConfig, without_default_flip
+from lightning_interventions.experiments.common.hardware import HardwareConfig
+from lightning_interventions.experiments.common.identity import Values
 from lightning_interventions.models.depth import blocks_per_stage
-from lightning_interventions.strategy.devices.policy import DevicePolicy, implied_policy
 
-CHECKS: dict[str, Check] = {
-    "seed": SEED,
-    "epochs": whole(1),
-    "batch_size": whole(1),
-    "lr": POSITIVE,
-    "momentum": number(lambda value: 0 <= value < 1, "at least 0 and below 1"),
-    "weight_decay": NOT_NEGATIVE,
-    "accumulate": whole(1),
-    "clip_norm": or_null(POSITIVE),
-    "optimizer_reset": one_of("phase", "never"),
-    "execution": one_of("auto", "eager", "tuned"),
-    "threads": or_null(whole(1, 1024)),
-    "method.name": (lambda value: value is not None, "a name"),
-    "method.rule._target_": (lambda value: isinstance(value, str), "the path of a class"),
-    "method.hidden_lr_scale": POSITIVE,
-    "data.name": one_of("cifar10", "folder", "digits"),
-    "data.size": whole(8, 2048),
-    "data.train_size": or_null(whole(1)),
-    "data.test_size": or_null(whole(1)),
-    "data.augment": SWITCH,
-    "hardware.kind": one_of("auto", "any", "cpu", "policy"),
-    "hardware.devices": whole(1),
-    "diagnostics.enabled": SWITCH,
-    "diagnostics.alignment_every": whole(1),
-    "diagnostics.alignment_images": whole(1),
-    "diagnostics.audit_every": whole(1),
-    **checks.FOLDERS,
-    "resume": SWITCH,
-    "fresh": SWITCH,
-    "progress_bar": SWITCH,
-}
-_CHECKED_ELSEWHERE = ("depth", "callbacks", "logger", "method.rule", "hardware.policy", "data.root", "data.url")
-_OPTIONAL = ("data.size", "data.train_size", "data.test_size")
-_OPERATIONAL = (
-    *("runs", "out", "resume", "fresh", "progress_bar", "logger"),
-    *("hardware.kind", "hardware.policy", "data.root", "data.url"),
-)
+Size = Annotated[int, Field(ge=1, le=10**12)]
 
 
-def check_settings(config: Config) -> None:
-    blocks_per_stage(config.get("depth"))
-    checks.check_keys(config, CHECKS, _OPTIONAL, _CHECKED_ELSEWHERE)
-    check_combinations(config)
+def _is_depth(depth: object) -> object:
+    blocks_per_stage(depth)
+    return depth
 
 
-def check_combinations(config: Config) -> None:
-    """For any verb with the `data` and `hardware` groups, and the `resume` and `fresh` keys."""
-    if not PATH[0](config["data"].get("root", "unused")):
-        raise InterventionError("Set data.root to the folder that holds the images, in train/ and test/.")
-    check_hardware(config["hardware"])
-    if config["resume"] and config["fresh"]:
-        raise InterventionError("resume=true goes on with a run and fresh=true starts it again: give only one.")
+class MethodConfig(Section):
+    name: Annotated[str | int, Field(description="a name")]
+    rule: Target
+    hidden_lr_scale: Positive
 
 
-def check_hardware(hardware: Config) -> None:
-    if hardware.get("policy") and hardware["kind"] != "policy":
-        raise InterventionError("hardware.policy applies only with hardware.kind=policy: set that too.")
+class DiagnosticsConfig(Section):
+    enabled: bool
+    alignment_every: Count
+    alignment_images: Size
+    audit_every: Count
 
 
-def device_policy(hardware: Config) -> DevicePolicy | None:
-    """The policy that the `hardware` group names, or that it implies on this host."""
-    if hardware["kind"] != "policy":
-        return implied_policy(hardware["kind"], hardware["devices"])
-    try:
-        return DevicePolicy(**hardware.get("policy", {}), count=hardware["devices"])
-    except TypeError as error:
-        raise InterventionError(f"hardware.policy takes devices, model, host and memory_gib ({error}).") from error
+class TrainConfig(RerunConfig):
+    depth: Annotated[int, BeforeValidator(_is_depth)]
+    seed: Seed
+    epochs: Size
+    batch_size: Size
+    lr: Positive
+    momentum: Annotated[float, Field(ge=0, lt=1)]
+    weight_decay: NotNegative
+    accumulate: Size
+    clip_norm: Positive | None
+    optimizer_reset: Literal["phase", "never"]
+    execution: Literal["auto", "eager", "tuned"]
+    threads: Threads | None
+    diagnostics: DiagnosticsConfig
+    progress_bar: bool
+    method: MethodConfig
+    data: ImageDataConfig
+    callbacks: dict[str, Target] | None = None
+    hardware: HardwareConfig
+    logger: dict[str, Target] | None = None
 
+    OPERATIONAL = (*RerunConfig.OPERATIONAL, *OPERATIONAL_DATA_KEYS, "logger", "hardware.kind", "hardware.policy")
 
-def identity(config: Config) -> Config:
-    """The keys that affect the result. Where the data lies does not: its fingerprint is compared instead."""
-    return checks.keys_apart_from(config, _OPERATIONAL)
+    @model_validator(mode="after")
+    def _every_process_has_an_image(self) -> Self:
+        if self.batch_size < self.hardware.devices:
+            raise InterventionError("The devices share each batch, so batch_size must be at least hardware.devices.")
+        return self
 
+    @classmethod
+    @override
+    def identity_of(cls, stored: Values) -> Values:
+        return without_default_flip(super().identity_of(stored))
 
-def data_location(config: Config) -> Config:
-    """What tells one image folder's runs from another's, before their images are read."""
-    is_folder = config["data"]["name"] == "folder"
-    return {"data.root": str(Path(config["data"]["root"]).expanduser().resolve())} if is_folder else {}
-
-
-def run_folder(config: Config) -> Path:
-    keys = identity(config) | data_location(config)
-    label = f"{config['data']['name']}-{config['method']['name']}-depth{config['depth']}-seed{config['seed']}"
-    return result_folder(config, label, keys)
+    def run_folder(self) -> Path:
+        label = f"{self.data.name}-{self.method.name}-depth{self.depth}-seed{self.seed}"
+        return self.folder(label, self.identity() | self.data.location())

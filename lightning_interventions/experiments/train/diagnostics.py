@@ -11,31 +11,30 @@ from lightning_interventions.rules.base import rule_of
 from lightning_interventions.rules.diagnostics import alignment, audit_invariants, feedback_cosine
 from lightning_interventions.rules.dynamic import DynamicInnovation
 
+from .config import DiagnosticsConfig
 from .metrics_file import log_row
 
 
-class Diagnosis(Callback):
-    def __init__(
-        self, datamodule: ImageDataModule, alignment_every: int, alignment_images: int, audit_every: int
-    ) -> None:
+class RuleDiagnostics(Callback):
+    def __init__(self, config: DiagnosticsConfig, datamodule: ImageDataModule) -> None:
+        self.config = config
         self.datamodule = datamodule
-        self.alignment_every = alignment_every
-        self.alignment_images = alignment_images
-        self.audit_every = audit_every
         self.found: dict[str, Any] = {}
         """The record's `diagnostics`."""
 
     def measure_alignment(self, pl_module: Any) -> float:
-        probe = self.datamodule.probe_batches(self.alignment_images, pl_module.device)
+        probe = self.datamodule.probe_batches(self.config.alignment_images, pl_module.device)
         batches = [pl_module.to_memory_format(batch) for batch in probe]
-        return alignment(pl_module.network, batches, layers=pl_module.network.depth // 3)
+        with pl_module.without_trace():
+            return alignment(pl_module.network, batches, layers=pl_module.network.depth // 3)
 
     @override
     def on_train_batch_start(self, trainer: Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:
         step, is_last = _step(trainer, batch_idx)
-        is_due = step == 1 or step % self.audit_every == 0 or is_last
+        is_due = step == 1 or step % self.config.audit_every == 0 or is_last
         if is_due and isinstance(rule_of(pl_module.network), DynamicInnovation):
-            invariants = audit_invariants(pl_module.network, *pl_module.to_memory_format(batch))
+            with pl_module.without_trace():
+                invariants = audit_invariants(pl_module.network, *pl_module.to_memory_format(batch))
             for name, value in invariants.items():  # np.maximum keeps a NaN, where max() may drop it
                 self.found[name] = float(np.maximum(value, self.found.get(name, 0.0)))
             self.found["audited_steps"] = self.found.get("audited_steps", 0) + 1
@@ -44,10 +43,13 @@ class Diagnosis(Callback):
     @override
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         step, is_last = _step(trainer, batch_idx)
-        if step % self.alignment_every == 0 or is_last:
+        if step % self.config.alignment_every == 0 or is_last:
             self._note(trainer, "alignment", self.measure_alignment(pl_module), step=step)
-        if trainer.is_last_batch and (cosine := feedback_cosine(pl_module.network)) is not None:
-            self._note(trainer, "feedback_cosine", cosine, epoch=trainer.current_epoch + 1)
+        if trainer.is_last_batch:
+            with pl_module.without_trace():
+                cosine = feedback_cosine(pl_module.network)
+            if cosine is not None:
+                self._note(trainer, "feedback_cosine", cosine, epoch=trainer.current_epoch + 1)
 
     @override
     def state_dict(self) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from pytorch_lightning.loggers import Logger
 from pytorch_lightning.utilities import rank_zero_only
 from typing_extensions import override
 
+from lightning_interventions._compat.logging_step import logging_step
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.files import atomic_write
 
@@ -19,7 +20,7 @@ def log_row(trainer: Trainer, section: str, values: Mapping[str, float]) -> None
     """Log exactly, from a batch's hook: `self.log` waits for its interval, and rounds counts to float32."""
     row = {"epoch": trainer.current_epoch} | {f"{section}/{name}": value for name, value in values.items()}
     for logger in trainer.loggers:
-        logger.log_metrics(row, step=trainer.fit_loop.epoch_loop._batches_that_stepped)  # as `self.log` does
+        logger.log_metrics(row, step=logging_step(trainer))
 
 
 class MetricsFile(Logger, Callback):

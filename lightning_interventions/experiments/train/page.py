@@ -8,11 +8,11 @@ from typing import Any
 from matplotlib.ticker import MaxNLocator
 
 from lightning_interventions.console import duration
-from lightning_interventions.files import read_json
-from lightning_interventions.report.blocks import Block, Figure, Heading, Page, Table, Verdict
+from lightning_interventions.report.blocks import Block, Figure, Heading, Page, Table, Text, Verdict
 from lightning_interventions.report.drawing import literal, new_figure
 
-FORMAT_VERSION = 1
+from .formats import MANIFEST, METRICS, RECORD
+
 Curve = tuple[list[float], list[float]]
 # Each figure's name, its caption, its horizontal axis, and the columns of metrics.csv that it draws.
 FIGURES = (
@@ -34,10 +34,12 @@ MAX_PANELS = 3
 
 
 def page(folder: Path) -> Page:
-    has_ended = (folder / "record.json").exists()
-    run = read_json(folder / ("record.json" if has_ended else "run.json"), FORMAT_VERSION)
-    config, rows = run["config"], _rows(folder / "metrics.csv")
-    blocks = [_verdict(run, rows), *_figures(rows)]
+    has_ended = (folder / RECORD.name).exists()
+    run = MANIFEST.read(folder)
+    if has_ended:
+        run = RECORD.read(folder)
+    config, rows = run["config"], _rows(folder / METRICS)
+    blocks = [_verdict(run, rows), Text(_data_text(run["data"])), *_figures(rows)]
     if has_ended:
         diagnostics = [(name, value) for name, value in run["diagnostics"].items() if not isinstance(value, list)]
         blocks += [Heading("Diagnostics"), Table("diagnostics", ("diagnostic", "value"), diagnostics)]
@@ -56,6 +58,13 @@ def _verdict(run: dict[str, Any], rows: list[dict[str, str]]) -> Verdict:
         return Verdict(f"Diverged. {run['reason']}", "bad")
     tested = f"Test accuracy {run['test_accuracy']:.4f} on {run['data']['test_images']:,} images"
     return Verdict(f"{tested}, after {epochs} epochs and {duration(run['wall_seconds'])}.", "good")
+
+
+def _data_text(data: dict[str, Any]) -> str:
+    text = f"{data['train_images']:,} training and {data['test_images']:,} test images."
+    if data["overlap"] is None:  # the first release did not look
+        return text
+    return f"{text} {data['split']} Test images that are also training images: {data['overlap']:,}."
 
 
 def _rows(path: Path) -> list[dict[str, str]]:

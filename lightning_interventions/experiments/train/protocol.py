@@ -1,10 +1,11 @@
-"""The 60-cell protocol's settings, and a run's departures from them."""
+"""The 60-run protocol's settings, and a run's departures from them."""
 
 from dataclasses import asdict
 from typing import Any
 
-from lightning_interventions.experiments.common.checks import Config, flatten
+from lightning_interventions.experiments.common.identity import Values, flatten
 from lightning_interventions.files import json_digest
+from lightning_interventions.memory import GIB
 from lightning_interventions.strategy.devices.policy import PROTOCOL_POLICY
 
 SETTINGS: dict[str, tuple[Any, ...]] = {
@@ -36,7 +37,7 @@ METHODS = {
     "dynamic": ("DynamicInnovation", 1),
 }
 IMAGES = {"train_images": 50_000, "test_images": 10_000}
-GIB = 2**30
+INVARIANT_LIMITS = {"instruction_error": 1e-4, "traffic_ratio": 1e-5, "soma_slope": 1e-5, "leakage": 0.0}
 
 
 def protocol_digest() -> str:
@@ -44,7 +45,7 @@ def protocol_digest() -> str:
 
 
 def protocol_violations(record: dict[str, Any]) -> list[str]:
-    """One sentence for each way in which the record's run is not one of the protocol's cells."""
+    """One sentence for each way in which the record's run is not one of the protocol's 60."""
     found = [*setting_violations(record["config"], record["data"]), *hardware_violations(record)]
     if (
         record["hardware"]["cards"]
@@ -62,7 +63,7 @@ def starts(record: dict[str, Any]) -> list[dict[str, Any]]:
     return [record, *record["resumes"]]
 
 
-def setting_violations(config: Config, images: dict[str, Any]) -> list[str]:
+def setting_violations(config: Values, images: dict[str, Any]) -> list[str]:
     values, wanted = dict(flatten(config)), dict(SETTINGS)
     if values["method.name"] in METHODS:
         rule, scale = METHODS[values["method.name"]]
@@ -70,6 +71,8 @@ def setting_violations(config: Config, images: dict[str, Any]) -> list[str]:
             "method.rule._target_": (f"lightning_interventions.rules.{rule}",),
             "method.hidden_lr_scale": (scale,),
         }
+    if values.get("data.augment"):  # not among SETTINGS, whose hash stored panels hold
+        wanted["data.flip"] = (True,)
     values |= {key: images[key] for key in IMAGES}
     wanted |= {key: (count,) for key, count in IMAGES.items()}
     found = [
@@ -98,12 +101,12 @@ def hardware_violations(record: dict[str, Any]) -> list[str]:
 
 
 def _hardware_violation(hardware: dict[str, Any]) -> str | None:
-    policy, cards = PROTOCOL_POLICY, hardware["cards"]
-    is_authorised = all(card["index"] in policy.devices and policy.allows_model(card["name"]) for card in cards)
-    if cards and is_authorised and hardware["host"] == policy.host:
-        is_restricted = len((hardware["visible_devices"] or "").split(",")) == len(cards)
-        return None if hardware["visible_devices"] and is_restricted else "Visibility was not restricted to the card."
-    used = ", ".join(f"{card['name']} at GPU {card['index']}" for card in cards) or "the CPU"
+    policy, gpus = PROTOCOL_POLICY, hardware["cards"]
+    is_authorised = all(gpu["index"] in policy.devices and policy.allows_model(gpu["name"]) for gpu in gpus)
+    if gpus and is_authorised and hardware["host"] == policy.host:
+        is_restricted = len((hardware["visible_devices"] or "").split(",")) == len(gpus)
+        return None if hardware["visible_devices"] and is_restricted else "Visibility was not restricted to the GPU."
+    used = ", ".join(f"{gpu['name']} at GPU {gpu['index']}" for gpu in gpus) or "the CPU"
     return (
         f"The hardware is {used} of {hardware['host']}, where the protocol has a {policy.model} "
         f"at GPU {' or '.join(map(str, policy.devices))} of {policy.host}."

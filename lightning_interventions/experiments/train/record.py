@@ -1,44 +1,68 @@
-"""`record.json`: what a run was, and what came of it."""
+"""What a run stores: its manifest when it starts, and its record when it ends."""
 
+from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
-from lightning_interventions.files import as_stored
-from lightning_interventions.layers.feedback import forward_parameters
-from lightning_interventions.models.classifier import Classifier
-from lightning_interventions.reproducibility.digest import digest
-from lightning_interventions.sparsity.masks import masks
+import torch
+from torch import nn
 
-from .costs import Ledger
+from lightning_interventions.data.images import ImageData
+from lightning_interventions.execution.path import choose_path
+from lightning_interventions.experiments.common.provenance import versions
+from lightning_interventions.experiments.common.stored import Content
+from lightning_interventions.layers.feedback import forward_parameters
+from lightning_interventions.models.resnet import activations_per_image
+from lightning_interventions.reproducibility.digest import digest
+from lightning_interventions.rules.base import Rule
+from lightning_interventions.sparsity.masks import masks
+from lightning_interventions.strategy.devices.hardware import Hardware
+
+from .config import TrainConfig
+from .costs import CostTracker
+from .formats import MANIFEST, without_credentials
 from .protocol import protocol_violations
-from .run_files import FORMAT_VERSION, SEAL, seal_of
+
+
+def make_manifest(config: TrainConfig, data: ImageData, hardware: Hardware, rule: Rule, source: Content) -> Content:
+    activations = activations_per_image(config.depth, data.size) * len(data.train) * config.epochs
+    processes = 1 if hardware.gpus else config.hardware.devices
+    return {
+        "config": without_credentials(config.values()),
+        "data": data.record(),
+        "execution": asdict(choose_path(config.execution, hardware.device, activations * rule.elementwise_cost)),
+        "threads": config.threads or max(torch.get_num_threads() // processes, 1),
+        "hardware": hardware.record(),
+        "source": source,
+        "versions": versions(),
+        "resumes": [],
+    }
 
 
 def make_record(
-    manifest: dict[str, Any],
-    outcome: dict[str, Any],
-    classifier: Classifier,
-    ledger: Ledger,
-    diagnostics: dict[str, Any],
-    resets: list[Any],
-) -> dict[str, Any]:
+    config: TrainConfig,
+    manifest: Content,
+    outcome: Content,
+    network: nn.Module,
+    costs: CostTracker,
+    diagnostics: Content,
+    resets: Sequence[Any],
+) -> Content:
     """`outcome` has the status, its reason, and the test results."""
-    config, network = manifest["config"], classifier.network
     active = list(masks(network).values())
     record = {
-        "format_version": FORMAT_VERSION,
-        "method": config["method"]["name"],
-        "depth": config["depth"],
-        "seed": config["seed"],
+        "method": config.method.name,
+        "depth": config.depth,
+        "seed": config.seed,
         **outcome,
         "weights_sha256": digest(tensor for _, tensor in sorted(network.state_dict().items())),
         "protocol_violations": [],
         "diagnostics": diagnostics,
-        "counters": ledger.counters(classifier),
+        "counters": costs.counters() | {"peak_memory_bytes": costs.peak_memory},
         "parameters": sum(parameter.numel() for parameter in forward_parameters(network).values()),
         "sparsity": 1 - sum(int(m.sum()) for m in active) / sum(m.numel() for m in active) if active else 0.0,
         "optimizer_resets": resets,
-        "wall_seconds": ledger.seconds,
-        **{key: value for key, value in manifest.items() if key != "format_version"},
+        "wall_seconds": costs.seconds,
+        **{key: value for key, value in manifest.items() if key != MANIFEST.checksum_key},
     }
-    record["protocol_violations"] = protocol_violations(record)
-    return record | {SEAL: seal_of(as_stored(record))}
+    return record | {"protocol_violations": protocol_violations(record)}

@@ -1,149 +1,144 @@
 """One training run, from its config to its record."""
 
-import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
-from pathlib import Path
-from typing import Any
 
 import torch
 from pytorch_lightning import Callback, Trainer, seed_everything
-from pytorch_lightning.callbacks import Checkpoint, EarlyStopping, Timer, TQDMProgressBar
-from pytorch_lightning.plugins.environments import LightningEnvironment
+from pytorch_lightning.callbacks import LambdaCallback
+from pytorch_lightning.utilities import rank_zero_only
 
 from lightning_interventions.console import is_first_rank, logger
 from lightning_interventions.data.datamodule import ImageDataModule
 from lightning_interventions.errors import InterventionError
+from lightning_interventions.execution.heap import keep_freed_memory
 from lightning_interventions.execution.path import ExecutionPath
-from lightning_interventions.experiments.common.checks import Config
-from lightning_interventions.files import lock_folder, read_json, write_json
+from lightning_interventions.experiments.common.output_folder import OutputFolder
+from lightning_interventions.experiments.common.provenance import source_revision
+from lightning_interventions.experiments.common.stored import Content
+from lightning_interventions.experiments.common.trainer import build_trainer
 from lightning_interventions.models.classifier import Classifier
 from lightning_interventions.reproducibility.precision import strict_fp32
+from lightning_interventions.reproducibility.settings import attribute_set
 from lightning_interventions.rules.base import Rule
-from lightning_interventions.rules.macs import count_macs
 from lightning_interventions.strategy.devices.hardware import Hardware
-from lightning_interventions.strategy.strategies import InterventionStrategy
 
-from .assembly import build, build_classifier, build_data, build_group, build_hardware
+from .builders import build_callbacks, build_classifier, build_loggers, build_rule
+from .command import COMMAND
 from .compile_and_capture import CompileAndCapture
-from .config import check_settings, run_folder
-from .costs import Ledger
-from .diagnostics import Diagnosis
+from .config import TrainConfig
+from .costs import CostTracker
+from .diagnostics import RuleDiagnostics
 from .divergence import Diverged, DivergenceGuard
-from .manifest import new_manifest, resumed_manifest
+from .formats import CHECKPOINT, MANIFEST, METRICS, RECORD, TENSORBOARD
+from .memory import require_run_fits
 from .metrics_file import MetricsFile
-from .record import make_record
-from .run_files import FORMAT_VERSION
-from .run_folder import RunFolder
+from .record import make_manifest, make_record
+from .rerun import RunCheckpointIO, earlier_run, require_no_stranded_run, resumed
 
 
-def train(
-    config: Config, observers: Sequence[Callback] = (), images_key: str | None = None
-) -> tuple[dict[str, Any], Path]:
-    """Start, resume or skip the run that `config` describes, and return its record and folder.
+def train(config: TrainConfig, observers: Sequence[Callback] = ()) -> Content:
+    """Start, resume or skip the run that `config` describes, and return its record.
 
-    `observers` are extra callbacks that watch the run and must not change it. Successive runs with the same
-    `images_key` and data decode their images once.
+    `observers` are extra callbacks that watch the run and must not change it.
     """
-    check_settings(config)
-    rule = build("method.rule", config["method"]["rule"])
-    if not isinstance(rule, Rule):
-        raise InterventionError(f"method.rule must be a subclass of Rule, and {type(rule).__name__} is not.")
-    interventions = build_group(config, "callbacks")
-    for callback in interventions:
-        if isinstance(callback, EarlyStopping | Timer):
-            raise InterventionError(f"A run trains for all its epochs, so it takes no {type(callback).__name__}.")
-    folder = RunFolder(run_folder(config))
-    has_ended = folder.record.exists() and not config["fresh"]
-    hardware = Hardware() if has_ended else build_hardware(config)  # reading a record need not wait for a card
-    logger.info(f"Folder    {folder.path}" if has_ended else f"Device    {hardware}\nFolder    {folder.path}")
-    datamodule = build_data(config, images_key)
+    rule, callbacks, path = build_rule(config), build_callbacks(config), config.run_folder()
+    # Under DDP the first process prepares the folder, and then starts the others with the same command.
+    is_first = is_first_rank() or config.hardware.devices == 1
+    require_no_stranded_run(config)
+    has_ended = (path / RECORD.name).exists() and not config.fresh
+    hardware = Hardware() if has_ended else config.hardware.claim()  # reading a record need not wait for a GPU
+    if is_first and not has_ended:
+        require_run_fits(config, rule, hardware)
+    logger.info(f"Folder    {path}" if has_ended else f"Device    {hardware}\nFolder    {path}")
+    datamodule = config.data.datamodule(config.batch_size, config.seed)
+    data = datamodule.data
+    logger.info(f"Data      {len(data.train):,} training and {len(data.test):,} test images. {data.split}")
+    if data.overlap:
+        logger.info(f"          Test images that are also training images: {len(data.overlap):,}.")
 
     with ExitStack() as held:
-        if is_first_rank():
-            held.callback(lock_folder(folder.path).release)
-            manifest = new_manifest(config, datamodule.data, hardware, rule, interventions)
-            earlier = folder.earlier_manifest(manifest)
-            if earlier and folder.record.exists():
+        held.enter_context(hardware.hide_gpus(own_process=True))
+        folder = OutputFolder(path)
+        if is_first:
+            folder = held.enter_context(COMMAND.open_folder(path, fresh=config.fresh))
+            # Lightning takes its rank from variables such as SLURM_PROCID, and logs nothing unless that is 0.
+            held.enter_context(attribute_set(rank_zero_only, "rank", 0))
+            manifest = make_manifest(config, data, hardware, rule, source_revision([rule, *callbacks]))
+            earlier = earlier_run(folder, config, manifest["data"], manifest["source"])
+            if earlier and "status" in earlier:
                 logger.info("This run has already ended; add fresh=true to repeat it.")
-                return read_json(folder.record, FORMAT_VERSION), folder.path
+                return earlier
             if has_ended:
-                raise InterventionError(f"{folder.record} was moved while this run started: run the command again.")
+                raise InterventionError(f"The record in {path} was moved while this run started: run it again.")
             if earlier:
-                logger.info(f"Resuming  {folder.checkpoint}")
-            folder.write_manifest(resumed_manifest(earlier, manifest) if earlier else manifest)
-        manifest = folder.read_manifest()
-        held.enter_context(strict_fp32(manifest["threads"]))
-        try:
-            record = _run(config, manifest, folder, hardware, datamodule, rule, [*interventions, *observers])
-        except torch.OutOfMemoryError as error:
-            raise InterventionError(f"{hardware} ran out of memory: lower batch_size or data.size.") from error
-        if is_first_rank():
-            write_json(folder.record, record)
-    return record, folder.path
+                logger.info(f"Resuming  {path / CHECKPOINT}")
+            folder.require_free([RECORD.name])
+            for name in (CHECKPOINT, METRICS, *([TENSORBOARD] if TENSORBOARD in (config.logger or {}) else [])):
+                folder.reserve(name)
+            folder.write_json(MANIFEST, resumed(earlier, manifest) if earlier else manifest)
+        manifest = MANIFEST.read(path)
+        with strict_fp32(manifest["threads"]):
+            try:
+                record = _run(config, manifest, folder, hardware, datamodule, rule, [*callbacks, *observers])
+            except torch.OutOfMemoryError as error:
+                raise InterventionError(f"{hardware} ran out of memory: lower batch_size or data.size.") from error
+        return folder.write_json(RECORD, record) if is_first else record
 
 
 def _run(
-    config: Config,
-    manifest: dict[str, Any],
-    folder: RunFolder,
+    config: TrainConfig,
+    manifest: Content,
+    folder: OutputFolder,
     hardware: Hardware,
     datamodule: ImageDataModule,
     rule: Rule,
     callbacks: list[Callback],
-) -> dict[str, Any]:
+) -> Content:
     def store_path(path: ExecutionPath) -> None:
         manifest["execution"] = asdict(path)
-        if is_first_rank():
-            folder.write_manifest(manifest)
+        if trainer.is_global_zero:
+            manifest.update(folder.write_json(MANIFEST, manifest))
 
-    seed_everything(config["seed"], verbose=False)
+    seed_everything(config.seed, verbose=False)
     classifier = build_classifier(config, rule, datamodule)
-    images, _ = next(iter(datamodule.probe_batches(2, torch.device("cpu"))))
-    ledger = Ledger(count_macs(classifier.network, images), manifest)
-    classifier.use(ExecutionPath(**manifest["execution"]), config["batch_size"] // config["hardware"]["devices"])
+    costs, diagnostics = CostTracker(classifier, datamodule), RuleDiagnostics(config.diagnostics, datamodule)
+    classifier.use(ExecutionPath(**manifest["execution"]), config.batch_size // config.hardware.devices)
+    if classifier.path.channels_last:  # the CPU's tuned path
+        keep_freed_memory()
     logger.info(f"Path      {classifier.path}, {manifest['threads']} thread(s)")
 
-    timing = {key: value for key, value in config["diagnostics"].items() if key != "enabled"}
-    diagnosis = Diagnosis(datamodule, **timing)
-    callbacks = [
-        *callbacks,
-        ledger,
-        DivergenceGuard(),
-        CompileAndCapture(datamodule, None if manifest["resumes"] else store_path),
-    ]
-    trainer = _trainer(config, folder, hardware, callbacks + [diagnosis] * config["diagnostics"]["enabled"])
-    outcome = _fit_and_test(trainer, classifier, datamodule)
-    strategy: Any = trainer.strategy
-    return make_record(manifest, outcome, classifier, ledger, diagnosis.found, strategy.resets)
-
-
-def _trainer(config: Config, folder: RunFolder, hardware: Hardware, callbacks: list[Callback]) -> Trainer:
-    metrics = MetricsFile(folder.metrics)
-    if config["progress_bar"]:
-        callbacks = [*callbacks, TQDMProgressBar(refresh_rate=1 if sys.stdout.isatty() else 200)]
-    return Trainer(
-        strategy=InterventionStrategy(hardware, reset=config["optimizer_reset"], folder=folder.checkpoint.parent),
-        accelerator=hardware.device.type,
-        devices=config["hardware"]["devices"],
-        # A run is one job on one host. Under Slurm, Lightning would otherwise take ranks and signals from it.
-        plugins=[LightningEnvironment()],
-        max_epochs=config["epochs"],
-        accumulate_grad_batches=config["accumulate"],
-        gradient_clip_val=config["clip_norm"],
-        callbacks=[*callbacks, metrics],
-        logger=[metrics, *build_group(config, "logger", save_dir=str(folder.path))],
+    metrics = MetricsFile(folder.path / METRICS)
+    trainer = build_trainer(
+        classifier,
+        hardware,
+        epochs=config.epochs,
+        callbacks=[
+            *callbacks,
+            costs,
+            DivergenceGuard(),
+            CompileAndCapture(datamodule, None if manifest["resumes"] else store_path),
+            *([diagnostics] if config.diagnostics.enabled else []),
+            metrics,
+            LambdaCallback(on_save_checkpoint=lambda _, __, checkpoint: checkpoint.update(run=manifest)),
+        ],
+        checkpoints=(folder.path / CHECKPOINT).parent,
+        reset=config.optimizer_reset,
+        progress_bar=config.progress_bar,
+        devices=config.hardware.devices,
+        accumulate_grad_batches=config.accumulate,
+        gradient_clip_val=config.clip_norm,
+        logger=[metrics, *build_loggers(config)],
         default_root_dir=folder.path,
-        # The strategy writes last.ckpt, so Lightning adds no callback of its own for that.
-        enable_checkpointing=any(isinstance(callback, Checkpoint) for callback in callbacks),
-        enable_progress_bar=config["progress_bar"],
-        enable_model_summary=False,
         use_distributed_sampler=False,
     )
+    trainer.strategy.checkpoint_io = RunCheckpointIO()
+    outcome = _fit_and_test(trainer, classifier, datamodule)
+    return make_record(config, manifest, outcome, classifier.network, costs, diagnostics.found, trainer.strategy.resets)
 
 
-def _fit_and_test(trainer: Trainer, classifier: Classifier, datamodule: ImageDataModule) -> dict[str, Any]:
+def _fit_and_test(trainer: Trainer, classifier: Classifier, datamodule: ImageDataModule) -> Content:
     try:
         trainer.fit(classifier, datamodule=datamodule)
     except Diverged as divergence:

@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from lightning_interventions.console import duration
-from lightning_interventions.experiments.panel.thresholds import invariant_limits
+
+from .protocol import INVARIANT_LIMITS
 
 
 def summary(record: dict[str, Any], folder: Path) -> str:
@@ -16,12 +17,14 @@ def summary(record: dict[str, Any], folder: Path) -> str:
     for name in ("alignment", "feedback_cosine"):
         if diagnostics.get(name) is not None:
             lines[name] = f"{diagnostics[name]:.4f}"
-    for name, limit in invariant_limits().items():
+    for name, limit in INVARIANT_LIMITS.items():
         if name in diagnostics:
             value = float("nan") if diagnostics[name] is None else diagnostics[name]
             lines[name] = f"{value:.1e} ({'held' if value <= limit else 'BROKEN'}; limit {limit:g})"
     if record["sparsity"]:
         lines["sparsity"] = f"{record['sparsity']:.4f}"
+    if overlap := record["data"]["overlap"]:
+        lines["also in training"] = f"{overlap:,} of the {record['data']['test_images']:,} test images"
     departures = len(record["protocol_violations"])
     lines |= {
         "protocol": f"{departures} departure(s), listed in record.json" if departures else "no departure",

@@ -1,8 +1,6 @@
 """The same command, run again."""
 
 import json
-import os
-import signal
 import subprocess
 import sys
 
@@ -11,38 +9,21 @@ import pytorch_lightning as pl
 import torch
 from foreign_project import QUIET
 from PIL import Image
-from pytorch_lightning.callbacks import LambdaCallback
-from run_support import ROOT, RULES, TINY, compose, tiny_run
+from run_support import ROOT, RULES, TINY, after_batches, stopped, terminate, tiny_run, train_config
 
 from lightning_interventions import InterventionStrategy, declare_phase
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.execution.path import choose_path
-from lightning_interventions.experiments.train import assembly, manifest
+from lightning_interventions.experiments.train import run as run_module
+from lightning_interventions.experiments.train.builders import build_classifier, build_rule
 from lightning_interventions.experiments.train.run import train
 from lightning_interventions.files import lock_folder
 
 pytestmark = pytest.mark.filterwarnings("error::lightning_interventions.strategy.mixin.InexactResumeWarning")
 
 
-def after_batches(counts, action):
-    def act(trainer, *_):
-        if trainer.fit_loop.total_batch_idx + 1 in counts:
-            action(trainer)
-
-    return LambdaCallback(on_train_batch_end=act)
-
-
-def terminate(_):
-    os.kill(os.getpid(), signal.SIGTERM)
-
-
 def crash(_):
     raise ZeroDivisionError
-
-
-def stopped(folder, *overrides, after=7):
-    with pytest.raises(SystemExit):
-        tiny_run(folder, *overrides, observers=[after_batches([after], terminate)])
 
 
 def results(folder):
@@ -76,9 +57,9 @@ def test_a_run_stopped_everywhere_ends_as_an_unbroken_one(tmp_path, rule, execut
 @pytest.mark.parametrize("rule", RULES)
 def test_max_steps_and_a_save_in_the_last_batch(tmp_path, rule, execution):
     def fit(steps, *callbacks, ckpt_path=None):
-        config = compose(*TINY, f"method={rule}")
-        data = assembly.build_data(config)
-        model = assembly.build_classifier(config, assembly.build("rule", config["method"]["rule"]), data)
+        config = train_config(*TINY, f"method={rule}")
+        data = config.data.datamodule(config.batch_size, config.seed)
+        model = build_classifier(config, build_rule(config), data)
         model.use(choose_path(execution, torch.device("cpu"), 0), 16)
         options = {"max_steps": steps, "enable_checkpointing": False, "callbacks": list(callbacks)}
         trainer = pl.Trainer(strategy=InterventionStrategy(), **options, **QUIET)
@@ -131,9 +112,8 @@ def test_other_data_is_refused_and_moved_data_is_not(tmp_path):
         Image.effect_noise((8, 8), 50).save(tmp_path / "images" / name / "0.png")
 
     def run(root):
-        config = compose("data=folder", "data.size=8", "depth=8", "epochs=1", "progress_bar=false")
-        config["data"]["root"] = str(tmp_path / root)
-        return train(config | {"out": str(tmp_path / "run")})[0]
+        options = ("data.size=8", "depth=8", "epochs=1", "progress_bar=false", f"out={tmp_path / 'run'}")
+        return train(train_config("data=folder", f"data.root={tmp_path / root}", *options))
 
     first = run("images")
     (tmp_path / "images").rename(tmp_path / "moved")
@@ -145,17 +125,17 @@ def test_other_data_is_refused_and_moved_data_is_not(tmp_path):
 
 def test_changed_source_is_neither_resumed_nor_skipped_silently(tmp_path, monkeypatch):
     def change_source(to):
-        monkeypatch.setattr(manifest, "source_revision", lambda _: {"sha256": to, "commit": None, "dirty": None})
+        monkeypatch.setattr(run_module, "source_revision", lambda _: {"sha256": to, "commit": None, "dirty": None})
 
     stopped(tmp_path)
     change_source("second")
-    with pytest.raises(InterventionError, match=r"source code has changed .* began: add resume=true .* fresh=true"):
+    with pytest.raises(InterventionError, match=r"source code has changed .*: add resume=true .* fresh=true"):
         tiny_run(tmp_path)
     record = tiny_run(tmp_path, "resume=true")
     assert record["resumes"][0]["source"]["sha256"] == "second"
     assert "The source code changed during the run." in record["protocol_violations"]
     change_source("third")
-    with pytest.raises(InterventionError, match=r"has changed .* finished"):
+    with pytest.raises(InterventionError, match="has changed"):
         tiny_run(tmp_path)
 
 
@@ -176,7 +156,7 @@ def test_a_second_process_and_a_strangers_files_are_refused(tmp_path):
         tiny_run(tmp_path)
     lock.release()
     (tmp_path / "metrics.csv").write_text("someone else's")
-    with pytest.raises(InterventionError, match=r"holds metrics\.csv but no run\.json"):
+    with pytest.raises(InterventionError, match=r"holds metrics\.csv, which this command did not write"):
         tiny_run(tmp_path, "fresh=true")
     assert (tmp_path / "metrics.csv").read_text() == "someone else's"
 

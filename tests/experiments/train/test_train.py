@@ -5,13 +5,12 @@ import json
 import pytest
 import torch
 from pytorch_lightning.callbacks import LambdaCallback
-from run_support import ROOT, RULES, TINY, compose, tiny_run
+from run_support import ROOT, RULES, TINY, tiny_run, train_config
 from torch._inductor import config as inductor_config
 
 from lightning_interventions.experiments.panel.thresholds import invariant_limits
-from lightning_interventions.experiments.train.assembly import build, build_group
-from lightning_interventions.experiments.train.config import check_settings, run_folder
-from lightning_interventions.experiments.train.protocol import protocol_violations
+from lightning_interventions.experiments.train.builders import build_callbacks, build_rule
+from lightning_interventions.experiments.train.protocol import INVARIANT_LIMITS, protocol_violations
 from lightning_interventions.experiments.train.run import train
 from lightning_interventions.layers.feedback import forward_parameters
 from lightning_interventions.rules.conversion import RULES as BY_NAME
@@ -24,10 +23,9 @@ CHOICES = [f"{path.parent.name}={path.stem}" for path in FILES if path.stem not 
 
 @pytest.mark.parametrize("choice", CHOICES)
 def test_every_config_composes_and_builds(choice):
-    config = compose(choice, *["data.root=images"] * (choice == "data=folder"))
-    check_settings(config)
-    assert type(build("rule", config["method"]["rule"])) is BY_NAME[config["method"]["name"]]
-    assert len(build_group(config, "callbacks")) == len(config["callbacks"])
+    config = train_config(choice, *["data.root=images"] * (choice == "data=folder"))
+    assert type(build_rule(config)) is BY_NAME[config.method.name]
+    assert len(build_callbacks(config)) == len(config.callbacks)
 
 
 def test_one_seed_gives_every_method_the_same_start_batches_and_augmentation(tmp_path):
@@ -67,7 +65,8 @@ def test_a_dynamic_runs_record_and_files(tmp_path):
     assert json.loads((tmp_path / "record.json").read_text()) == json.loads(json.dumps(record))
     logits, labels = map(torch.cat, zip(*tested, strict=True))
     assert (len(labels), record["test_accuracy"]) == (40, (logits.argmax(1) == labels).sum().item() / 40)
-    assert all(record["diagnostics"][name] <= limit for name, limit in invariant_limits().items())
+    assert all(record["diagnostics"][name] <= limit for name, limit in INVARIANT_LIMITS.items())
+    assert invariant_limits() == INVARIANT_LIMITS
     assert record["diagnostics"]["audited_steps"] == 4  # steps 1, 8, 16 and 20
     assert [point["epoch"] for point in record["diagnostics"]["feedback_cosine_history"]] == [1, 2, 3, 4]
     expected = {"examples": 288, "neutral_observations": 288, "predictor_examples": 64}
@@ -82,7 +81,7 @@ def test_a_dynamic_runs_record_and_files(tmp_path):
     assert checkpoint["run"].keys() >= {"config", "versions", "source", "execution"}
 
 
-def test_dfa_has_the_protocols_two_rates(tmp_path):
+def test_dfa_has_the_protocols_two_learning_rates(tmp_path):
     rates = []
     look = LambdaCallback(on_train_start=lambda t, _: rates.extend(g["lr"] for g in t.optimizers[0].param_groups))
     tiny_run(tmp_path, "method=dfa", "lr=0.1", "epochs=1", observers=[look])
@@ -91,8 +90,10 @@ def test_dfa_has_the_protocols_two_rates(tmp_path):
 
 @pytest.mark.parametrize("rule", ["bp", "dfa", "kp", "dynamic"])
 def test_each_method_learns(tmp_path, rule):
-    config = compose("experiment=quickstart", "depth=8", "epochs=6", "lr=0.1", "progress_bar=false", f"method={rule}")
-    assert train(config | {"out": str(tmp_path)})[0]["test_accuracy"] > 0.6
+    config = train_config(
+        "experiment=quickstart", "depth=8", "epochs=6", "lr=0.1", "progress_bar=false", f"method={rule}"
+    )
+    assert train(config.replace(out=str(tmp_path)))["test_accuracy"] > 0.6
 
 
 def test_a_diverged_run_stops_and_its_record_says_so(tmp_path):
@@ -119,16 +120,16 @@ def test_tensorboard_is_added_by_config(tmp_path):
 
 
 def test_every_departure_from_the_protocol_is_listed():
-    card = {"name": "NVIDIA GeForce GTX 1080", "index": 7}
+    gpu = {"name": "NVIDIA GeForce GTX 1080", "index": 7}
 
     def violations(*overrides, **changes):
-        config = compose("method=dynamic", *overrides)
+        config = train_config("method=dynamic", *overrides).stored()
         record = {
             "method": config["method"]["name"],
             "status": "finished",
             "config": config,
             "data": {"train_images": 50_000, "test_images": 10_000},
-            "hardware": {"host": "timan107", "cards": [card], "visible_devices": "GPU-7"},
+            "hardware": {"host": "timan107", "cards": [gpu], "visible_devices": "GPU-7"},
             "counters": {"peak_memory_bytes": 8 * 2**30},
             "source": {"sha256": "a", "dirty": False},
             "resumes": [],
@@ -137,13 +138,20 @@ def test_every_departure_from_the_protocol_is_listed():
 
     assert violations() == violations("depth=56", "seed=14", "execution=eager") == []
     assert violations("epochs=199") == ["epochs is 199, where the protocol has 200."]
-    for override in ("depth=44", "seed=9", "lr=0.2", "callbacks=noise", "data=folder", "method.rule.traffic_ratio=2"):
+    for override in (
+        "depth=44",
+        "seed=9",
+        "lr=0.2",
+        "callbacks=noise",
+        "method.rule.traffic_ratio=2",
+        "data.flip=false",
+    ):
         assert len(violations(override)) == 1, override
     for change in (
         {"data": {"train_images": 49_999}},
         {"hardware": {"cards": []}},
-        {"hardware": {"cards": [card | {"index": 6}]}},
-        {"hardware": {"cards": [card | {"name": "GeForce GTX 1080 Ti"}]}},
+        {"hardware": {"cards": [gpu | {"index": 6}]}},
+        {"hardware": {"cards": [gpu | {"name": "GeForce GTX 1080 Ti"}]}},
         {"hardware": {"visible_devices": None}},
         {"counters": {"peak_memory_bytes": 8 * 2**30 + 1}},
         {"source": {"dirty": True}},
@@ -153,9 +161,10 @@ def test_every_departure_from_the_protocol_is_listed():
 
 def test_the_folder_follows_the_keys_that_affect_the_result():
     def folder(*overrides):
-        return run_folder(compose(*TINY, *overrides))
+        return train_config(*TINY, *overrides).run_folder()
 
     assert folder() == folder("logger=tensorboard", "hardware=timan107", "progress_bar=true", "resume=true")
+    assert folder() == folder("data.flip=true", "data.max_overlap=1")
     changes = [
         "seed=11",
         "lr=0.5",
@@ -164,9 +173,10 @@ def test_the_folder_follows_the_keys_that_affect_the_result():
         "execution=eager",
         "data.train_size=99",
         "threads=1",
+        "data.flip=false",
     ]
     assert len({folder(), *map(folder, changes)}) == len(changes) + 1
-    assert run_folder(compose("data=folder", "data.root=a")) != run_folder(compose("data=folder", "data.root=b"))
+    assert folder("data=folder", "data.root=a") != folder("data=folder", "data.root=b")
 
 
 @pytest.mark.parametrize("rule", ["bp", "kp"])

@@ -1,0 +1,34 @@
+"""`interventions train`."""
+
+from lightning_interventions.console import is_first_rank, quiet_lightning
+from lightning_interventions.experiments.common.command import Command, Outcome
+
+from .config import TrainConfig
+from .formats import CHECKPOINT, MANIFEST, METRICS, RECORD, TENSORBOARD
+from .summary import summary
+
+
+def run(config: TrainConfig) -> Outcome:
+    from .run import train
+
+    quiet_lightning()
+    folder = config.run_folder()
+    had_ended = (folder / RECORD.name).exists() and not config.fresh
+    record = train(config)
+    if is_first_rank():
+        print(summary(record, folder))
+    if record["status"] != "finished":
+        return Outcome("failed", f"Diverged. {record['reason']}")
+    accuracy = f"test accuracy {record['test_accuracy']:.4f}"
+    return Outcome("skipped", f"already finished, {accuracy}") if had_ended else Outcome("finished", accuracy)
+
+
+COMMAND = Command(
+    "train",
+    "train a ResNet under a learning rule",
+    TrainConfig,
+    run,
+    page=f"{__package__}.page",
+    marker=MANIFEST,
+    files=(RECORD.name, CHECKPOINT, METRICS, TENSORBOARD),
+)

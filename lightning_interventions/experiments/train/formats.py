@@ -1,0 +1,81 @@
+"""The formats of what a run stores, and their migrations. Imports no torch."""
+
+import re
+from typing import Any, Literal
+
+from typing_extensions import TypedDict
+
+from lightning_interventions.experiments.common.stored import Content, JsonFormat
+from lightning_interventions.files import require_known_format
+from lightning_interventions.redaction import HIDDEN, redact
+
+VERSION = 2
+CHECKPOINT = "checkpoints/last.ckpt"
+METRICS = "metrics.csv"
+TENSORBOARD = "tensorboard"
+
+
+class _Data(TypedDict):
+    fingerprint: str
+    train_images: int
+    test_images: int
+
+
+class _Start(TypedDict):
+    hardware: dict[str, Any]
+    source: dict[str, Any]
+    versions: dict[str, str]
+
+
+class _Manifest(_Start):
+    """What a run is made of. It is fixed at the first start, and each later start is added to `resumes`."""
+
+    config: dict[str, Any]
+    data: _Data
+    execution: dict[str, bool]
+    threads: int
+    resumes: list[_Start]
+
+
+class _Record(_Manifest):
+    status: Literal["finished", "diverged"]
+    test_accuracy: float | None
+    diagnostics: dict[str, Any]
+    counters: dict[str, Any]
+    protocol_violations: list[str]
+
+
+def without_credentials(config: Content) -> Content:
+    """A mirror may take its token as a part of the path, so only the host of `data.url` is kept."""
+    config = redact(config)
+    if url := config["data"].get("url"):
+        server = re.match(r"\w+://([^/@]*@)?[\w.-]+(:\d+)?(?=/[^@]*$)", url)
+        config["data"]["url"] = f"{server[0]}/{HIDDEN}" if server else HIDDEN
+    return config
+
+
+def _from_version_1(run: Content) -> Content:
+    """It mirrored whatever it augmented, did not look for copies among the images, and stored credentials."""
+    config = without_credentials(run["config"])
+    config["data"]["flip"] = config["data"]["augment"]
+    return run | {"config": config, "data": dict.fromkeys(("split", "overlap", "pixel_range")) | run["data"]}
+
+
+MANIFEST = JsonFormat("run.json", VERSION, _Manifest, {1: _from_version_1})
+RECORD = JsonFormat("record.json", VERSION, _Record, {1: _from_version_1}, "record_sha256", checksum_since=1)
+
+
+def migrate_checkpoint(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """The checkpoint with the run's own parts as this release stores them."""
+    version = checkpoint["run"]["format_version"] if "run" in checkpoint else VERSION
+    require_known_format("The run's checkpoint", version, VERSION)
+    if version > 1:
+        return checkpoint
+    run, renamed = _from_version_1(checkpoint["run"]), {"Ledger": "CostTracker", "Diagnosis": "RuleDiagnostics"}
+    states = {renamed.get(key, key): state for key, state in checkpoint["callbacks"].items()}
+    # It counted only the first process's examples. Those of all processes follow from the number of batches.
+    costs, images, batch_size = states["CostTracker"], run["data"]["train_images"], run["config"]["batch_size"]
+    epochs, batches = divmod(costs["counts"]["batches"], -(-images // batch_size))
+    counts = costs["counts"] | {"examples": epochs * images + batches * batch_size}
+    states["CostTracker"] = costs | {"counts": counts, "own_examples": costs["counts"]["examples"]}
+    return checkpoint | {"run": run, "callbacks": states}
