@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from lightning_interventions.arguments import require_integer
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.machine_repair.machine import UNKNOWN, Ints, Machine
+from lightning_interventions.machine_repair.solver.edits import Edits
 from lightning_interventions.machine_repair.solver.proof import prove
 from lightning_interventions.machine_repair.traces import Traces
 
@@ -98,9 +99,9 @@ def _attempt(recipe: Recipe, rng: np.random.Generator) -> Case | None:
     truth.table.flat[blind] = UNKNOWN
 
     faults = dict(rng.permutation(deep_faults(truth)).tolist())
-    intact = [row for row in range(truth.table.size) if truth.is_transition(row) and row != blind]
     faulty = rng.permutation(list(faults))[: recipe.faults].tolist()
-    withheld = rng.permutation(np.setdiff1d(intact, faulty))[: recipe.withheld].tolist()
+    intact = [row for row in range(truth.table.size) if truth.is_transition(row) and row not in (blind, *faulty)]
+    withheld = rng.permutation(intact)[: recipe.withheld].tolist()
     if len(faulty) < recipe.faults or len(withheld) < recipe.withheld:
         return None
     declared = truth.with_table(truth.table)
@@ -108,6 +109,8 @@ def _attempt(recipe: Recipe, rng: np.random.Generator) -> Case | None:
 
     traces = random_traces(rng, truth, [1 + index % recipe.longest for index in range(recipe.traces)])
     if len(traces) < recipe.traces or (len(faulty) > 1 and not _are_coupled(truth, traces, faulty)):
+        return None
+    if _is_ambiguous(truth, traces, np.array(faulty + withheld, np.intp)):
         return None
     proof = prove(declared, traces)
     if not np.array_equal(proof.agreed(), truth.table):
@@ -118,6 +121,12 @@ def _attempt(recipe: Recipe, rng: np.random.Generator) -> Case | None:
     hidden = truth.with_table(truth.table)
     hidden.table.flat[blind] = rng.integers(truth.sizes[blind])
     return Case(declared, traces, candidates, np.array(faulty + withheld, np.intp), blind, hidden)
+
+
+def _is_ambiguous(truth: Machine, traces: Traces, damaged: Ints) -> bool:
+    """Whether a damaged row fits the traces with another value too. The proof would find that, far more slowly."""
+    extra_failures = Edits(truth, truth.table, traces, damaged).extra_failures()[damaged]
+    return bool((extra_failures == 0).sum() > len(damaged))
 
 
 def _are_coupled(truth: Machine, traces: Traces, faulty: list[int]) -> bool:
