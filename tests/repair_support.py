@@ -6,8 +6,9 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
+import psutil
 
-STORED = Path(__file__).parent / "stored" / "v1"
+STORED = Path(__file__).parent / "stored"
 DOOR = {
     "transitions": {
         "shut": {"push": "open", "key": "locked"},
@@ -50,6 +51,11 @@ def write_inputs(folder, machine=DOOR, traces=DOOR_TRACES):
     for path, content in zip(paths, (machine, traces), strict=True):
         path.write_bytes(content.encode() if isinstance(content, str) else content)
     return paths
+
+
+def set_free_memory(monkeypatch, size):
+    memory = psutil.virtual_memory()._replace(available=size)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
 
 
 def answer_of(machine, asked):

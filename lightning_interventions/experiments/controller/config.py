@@ -1,78 +1,87 @@
-"""Checks a controller config, and names its folder. Imports no torch."""
+"""The config of a controller comparison. Its defaults, in conf/controller.yaml, are the protocol."""
 
-from pathlib import Path
+from typing import Annotated, Self
 
-from lightning_interventions.experiments.common import checks
-from lightning_interventions.experiments.common.checks import (
-    POSITIVE,
-    SEED,
-    SWITCH,
-    Check,
-    Config,
-    list_of,
-    one_of,
-    or_null,
-    whole,
+from pydantic import Field, model_validator
+
+from lightning_interventions.errors import InterventionError
+from lightning_interventions.experiments.common.config import (
+    Count,
+    Positive,
+    RerunConfig,
+    Section,
+    Seed,
+    Several,
+    Threads,
+    as_list,
 )
+from lightning_interventions.experiments.common.hardware import OneDeviceConfig
 from lightning_interventions.experiments.common.hydra_values import shipped_defaults
-from lightning_interventions.experiments.common.own_folder import result_folder
-from lightning_interventions.experiments.train import config as settings
-from lightning_interventions.machine_repair.learned.options import ARMS, MAX_CYCLES, MAX_TRACE_ACTIONS
-
-TEST_SETS = ("unseen", "larger")
-_RECIPE: dict[str, Check] = {
-    "count": whole(1, 1_000_000),
-    "states": whole(3, 32),
-    "actions": whole(1, 8),
-    "observers": whole(1, 8),
-    "answers": whole(2, 32),
-    "traces": whole(1, 2000),
-    "longest": whole(1, MAX_TRACE_ACTIONS),
-    "faults": whole(1, 64),
-    "withheld": whole(0, 64),
-}
-CHECKS: dict[str, Check] = {
-    "seed": checks.or_list(SEED),
-    "arms": list_of(one_of(*ARMS)),
-    "width": whole(2, 4096),
-    "memory": whole(1, 4096),
-    "cycles": whole(1, MAX_CYCLES),
-    "epochs": whole(1),
-    "batch_size": whole(1),
-    "lr": POSITIVE,
-    "clip_norm": or_null(POSITIVE),
-    "threads": whole(1, 1024),
-    **{f"{name}.{key}": check for name in ("train", *TEST_SETS) for key, check in _RECIPE.items()},
-    "gates.deep_faults": whole(1, 100_000),
-    "gates.audited": whole(64, 4096),
-    "hardware.kind": settings.CHECKS["hardware.kind"],
-    "hardware.devices": (lambda value: value == 1, "1"),
-    **checks.FOLDERS,
-    "fresh": checks.SWITCH,
-    "progress_bar": SWITCH,
-}
-_OPERATIONAL = ("runs", "out", "fresh", "progress_bar", "hardware")
+from lightning_interventions.experiments.common.identity import Values
+from lightning_interventions.machine_repair.learned.options import MAX_CYCLES, MAX_TRACE_ACTIONS, Arm
 
 
-def check_controller(config: Config) -> None:
-    checks.check_keys(config, CHECKS, unchecked=["hardware.policy"])
-    settings.check_hardware(config["hardware"])
+class CasesConfig(Section):
+    """A set of repair problems: how many, and the arguments of their `Recipe`."""
+
+    count: Annotated[int, Field(ge=1, le=1_000_000)]
+    states: Annotated[int, Field(ge=3, le=32)]
+    actions: Annotated[int, Field(ge=1, le=8)]
+    observers: Annotated[int, Field(ge=1, le=8)]
+    answers: Annotated[int, Field(ge=2, le=32)]
+    traces: Annotated[int, Field(ge=1, le=2000)]
+    longest: Annotated[int, Field(ge=1, le=MAX_TRACE_ACTIONS)]
+    faults: Annotated[int, Field(ge=1, le=64)]
+    withheld: Annotated[int, Field(ge=0, le=64)]
 
 
-def seeds(config: Config) -> list[int]:
-    return checks.as_list(config["seed"])
+class GatesConfig(Section):
+    deep_faults: Annotated[int, Field(ge=1, le=100_000)]
+    audited: Annotated[int, Field(ge=64, le=4096)]
 
 
-def identity(config: Config) -> Config:
-    return checks.keys_apart_from(config | {"seed": seeds(config)}, _OPERATIONAL)
+class ControllerConfig(RerunConfig):
+    seed: Seed | Several[Seed]
+    arms: Several[Arm]
+    width: Annotated[int, Field(ge=2, le=4096)]
+    memory: Annotated[int, Field(ge=1, le=4096)]
+    cycles: Annotated[int, Field(ge=1, le=MAX_CYCLES)]
+    epochs: Count
+    batch_size: Count
+    lr: Positive
+    clip_norm: Positive | None
+    threads: Threads
+    train: CasesConfig
+    unseen: CasesConfig
+    larger: CasesConfig
+    gates: GatesConfig
+    hardware: OneDeviceConfig
+    progress_bar: bool
 
+    OPERATIONAL = (*RerunConfig.OPERATIONAL, "hardware")
 
-def departures(config: Config) -> list[str]:
-    """Where `config` leaves the protocol, which is the defaults in controller.yaml."""
-    wanted = checks.keys_apart_from(shipped_defaults("controller"), ("threads", *_OPERATIONAL))
-    found = identity(config)
-    return [f"{key} is {found[key]}, not {value}" for key, value in wanted.items() if found[key] != value]
+    @model_validator(mode="after")
+    def _damage_fits(self) -> Self:
+        for name, cases in {"train": self.train, **self.test_sets}.items():
+            if cases.faults + cases.withheld > (transitions := cases.states * cases.actions):
+                raise InterventionError(
+                    f"{name}.faults and {name}.withheld come to more than the {transitions} transitions of a machine."
+                )
+        return self
 
+    @property
+    def seeds(self) -> list[int]:
+        return as_list(self.seed)
 
-def controller_folder(config: Config) -> Path:
-    return result_folder(config, f"controller-width{config['width']}", identity(config))
+    @property
+    def test_sets(self) -> dict[str, CasesConfig]:
+        return {"unseen": self.unseen, "larger": self.larger}
+
+    @classmethod
+    def identity_of(cls, stored: Values) -> Values:
+        return super().identity_of(stored | {"seed": as_list(stored["seed"])})
+
+    def protocol_violations(self) -> list[str]:
+        protocol, found = self.identity_of(shipped_defaults("controller")), self.identity()
+        keys = [key for key in protocol if key != "threads" and found[key] != protocol[key]]
+        return [f"{key} is {found[key]}, not {protocol[key]}" for key in keys]

@@ -1,16 +1,16 @@
 """The page of a controller comparison."""
 
+import math
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
-from lightning_interventions.files import read_json
+from lightning_interventions.experiments.common.stored import Content, reading
 from lightning_interventions.report.blocks import Block, Cell, Figure, Heading, Page, Table, Text, Verdict
 from lightning_interventions.report.drawing import COLOURS, new_figure
 from lightning_interventions.report.tables import as_text
 
-FORMAT_VERSION = 1
-RESULTS = "controller.json"
+from .results import RESULTS
+
 LABELS = {
     "solver": "solver (the ceiling)",
     "search": "non-learned search",
@@ -24,15 +24,14 @@ LABELS = {
     "fixed_cycle": "fixed-cycle",
     "widened": "widened",
 }
-Stored = dict[str, Any]
 
 
 def page(folder: Path) -> Page:
-    stored = read_json(folder / RESULTS, FORMAT_VERSION)
+    stored = RESULTS.read(folder)
     gates = [(gate["claim"], "pass" if gate["passed"] else "fail") for gate in stored["gates"]]
     recovered = [(LABELS[name], _recovered(stored, name)) for name in stored["deep_faults"]]
     receipt = [(name.replace("_", " "), count) for name, count in stored["receipt"].items()]
-    blocks: list[Block] = [Verdict(_verdict(stored)), *map(Text, _departures(stored)), _figure(stored)]
+    blocks: list[Block] = [Verdict(_verdict(stored)), *map(Text, _notes(stored)), _figure(stored)]
     for name in ("unseen", "larger"):
         blocks += [Heading(f"{name.capitalize()} machines"), _table(stored, name)]
     blocks += [
@@ -49,30 +48,30 @@ def page(folder: Path) -> Page:
 
 
 def summary(folder: Path) -> str:
-    stored = read_json(folder / RESULTS, FORMAT_VERSION)
-    table = _table(stored, "unseen")
-    return "\n\n".join([table.caption, as_text(table), _verdict(stored), *_departures(stored)])
+    stored = RESULTS.read(folder)
+    with reading(folder / RESULTS.name):
+        table = _table(stored, "unseen")
+        return "\n\n".join([table.caption, as_text(table), _verdict(stored), *_notes(stored)])
 
 
-def _recovered(stored: Stored, name: str) -> int:
+def _recovered(stored: Content, name: str) -> int:
     return round(stored["deep_faults"][name]["exact"] * stored["config"]["gates.deep_faults"])
 
 
-def _by_contender(stored: Stored, test: str, metric: str = "exact") -> dict[str, list[float]]:
+def _by_contender(stored: Content, test: str, metric: str = "exact") -> dict[str, list[float]]:
     """Each contender's scores, in the order of the seeds."""
     scores: dict[str, list[float]] = {}
     for result in stored["results"]:
-        scores.setdefault(result["contender"], []).append(result["scores"][test][metric])
+        value = result["scores"][test][metric]
+        scores.setdefault(result["contender"], []).append(math.nan if value is None else value)
     return scores
 
 
-def _verdict(stored: Stored) -> str:
+def _verdict(stored: Content) -> str:
     exact = _by_contender(stored, "unseen")
     del exact["solver"]
     best = max(exact, key=lambda name: fmean(exact[name]))
-    sentence = (
-        f"Apart from the solver, the most exact repairs of unseen machines: {LABELS[best]}, {fmean(exact[best]):.1%}."
-    )
+    sentence = f"Apart from the solver, the best score on unseen machines is {fmean(exact[best]):.1%} ({LABELS[best]})."
     if "full" not in exact:
         return sentence
     leads = [ours - theirs for ours, theirs in zip(exact["full"], exact["search"], strict=True)]
@@ -81,12 +80,16 @@ def _verdict(stored: Stored) -> str:
     return f"{sentence} The controller {outcome} the non-learned search on every seed ({means})."
 
 
-def _departures(stored: Stored) -> list[str]:
-    found = stored["protocol_violations"]
-    return [f"This run departs from the protocol: {'; '.join(found)}."] if found else []
+def _notes(stored: Content) -> list[str]:
+    notes = []
+    if violations := stored["protocol_violations"]:
+        notes.append(f"This run departs from the protocol: {'; '.join(violations)}.")
+    if any(later["source"]["sha256"] != stored["source"]["sha256"] for later in stored["resumes"]):
+        notes.append("The source code changed during this run, so its fits may come from different code.")
+    return notes
 
 
-def _table(stored: Stored, test: str) -> Table:
+def _table(stored: Content, test: str) -> Table:
     config = stored["config"]
     metrics = {
         "damaged": ("damaged rows right", ".1%"),
@@ -108,7 +111,7 @@ def _table(stored: Stored, test: str) -> Table:
     return Table(test, header, rows, ("", *[".1%"] * (1 + len(config["seed"])), *formats), caption)
 
 
-def _figure(stored: Stored) -> Figure:
+def _figure(stored: Content) -> Figure:
     figure, panels = new_figure(2, sharey=True)
     for axes, test in zip(panels, ("unseen", "larger"), strict=True):
         for place, (name, exact) in enumerate((scores := _by_contender(stored, test)).items()):

@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from lightning_interventions.errors import InterventionError
+from lightning_interventions.memory import require_memory
 
 MAX_BYTES = 500_000_000
+BYTES_PER_BYTE = 10  # the memory that a file takes while it is read
 MAX_DEPTH = 100  # of nested lists and objects, so that no later step meets Python's limit on recursion
 _TOO_DEEP = f"the JSON is nested too deeply; the limit is {MAX_DEPTH} levels"
 _SEPARATORS = re.compile(r"[\s,:]*")
@@ -59,8 +61,9 @@ class Document:
     @classmethod
     def read(cls, path: Path) -> "Document":
         try:
-            if path.stat().st_size > MAX_BYTES:
+            if (size := path.stat().st_size) > MAX_BYTES:
                 raise InterventionError(f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB.")
+            require_memory(BYTES_PER_BYTE * size, f"Reading {path}", "split it, or leave some of it out")
             return cls(str(path), path.read_text(encoding="utf-8-sig"))
         except OSError as error:
             raise InterventionError(f"Cannot read {path}: {error.strerror or error}.") from error

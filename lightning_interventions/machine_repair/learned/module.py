@@ -56,6 +56,9 @@ class ControllerModule(LightningModule):
         super().__init__()
         self.controller = controller
         self.cases, self.gates, self.batch_size, self.lr, self.seed = cases, gates, batch_size, lr, seed
+        # Every arm has weights of the same shapes, so only these tell one fit's checkpoint from another's.
+        options = {"arm": controller.arm, "cycles": controller.cycles, "batch_size": batch_size, "lr": lr, "seed": seed}
+        self.save_hyperparameters(options)
 
     @override
     def setup(self, stage: str) -> None:

@@ -1,5 +1,8 @@
 """The controller's arms and limits, apart from the code that imports torch so that a config is checked quickly."""
 
-ARMS = ("full", "shuffled", "one_step", "commutative", "unsigned", "fixed_cycle", "widened")
+from typing import Literal, get_args
+
+Arm = Literal["full", "shuffled", "one_step", "commutative", "unsigned", "fixed_cycle", "widened"]
+ARMS: tuple[str, ...] = get_args(Arm)
 MAX_CYCLES = 8
 MAX_TRACE_ACTIONS = 32  # actions; the soft lattice's cost grows with the square of a trace's length

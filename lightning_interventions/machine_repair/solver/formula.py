@@ -86,7 +86,9 @@ class Formula:
             if time.monotonic() > deadline:
                 raise LimitReachedError
             self.solver.conf_budget(CONFLICTS_PER_SLICE)
-            verdict = self.solver.solve_limited([*assumptions, *(self.roots.values() if self._name_traces else ())])
+            asserted = [*assumptions, *(self.roots.values() if self._name_traces else ())]
+            # Otherwise PySAT takes over SIGINT, and turns Ctrl-C into an error of its own.
+            verdict = self.solver.solve_limited(asserted, expect_interrupt=True)
             if verdict is False:
                 return None
             if verdict:

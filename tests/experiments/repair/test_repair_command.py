@@ -8,13 +8,14 @@ import sys
 from html import unescape
 
 import pytest
-from repair_support import DOOR, DOOR_TRACES, STORED, answer_of, trace, words_up_to, write_inputs
+from repair_support import DOOR, DOOR_TRACES, STORED, answer_of, set_free_memory, trace, words_up_to, write_inputs
 
 from lightning_interventions import repair
 from lightning_interventions.cli import main
 from lightning_interventions.errors import InterventionError, NewerFormatError
+from lightning_interventions.experiments.repair.command import COMMAND
+from lightning_interventions.experiments.repair.results import RESULTS
 from lightning_interventions.machine_repair import load_machine
-from lightning_interventions.report.folder import write_report
 
 
 def contents(folder):
@@ -45,7 +46,7 @@ def test_the_command_repairs_a_door_without_torch_or_matplotlib(tmp_path):
     [
         ([], "Name both files"),
         (["machine=m", "trace=t"], "Unknown key 'trace'"),
-        (["machine=m", "traces=t", "seconds=0"], "seconds must be a positive number"),
+        (["machine=m", "traces=t", "seconds=0"], "seconds must be a number above 0"),
         (["machine=m", "traces=t"], "Cannot read m"),
     ],
 )
@@ -99,8 +100,6 @@ def test_inputs_and_other_files_are_never_replaced(tmp_path):
     for source, folder in [(machine, machine.parent), (machine, tmp_path / "link"), (out / "machine.json", out)]:
         with pytest.raises(InterventionError, match="would replace the input"):
             repair(source, traces, folder)
-    with pytest.raises(InterventionError, match=r"holds machine\.json but no repair\.json"):
-        repair(DOOR, DOOR_TRACES, machine.parent)
     with pytest.raises(InterventionError, match="Cannot write"):
         repair(DOOR, DOOR_TRACES, traces)
     assert contents(tmp_path) == before
@@ -121,7 +120,7 @@ def test_a_sealed_machine_runs_with_its_source_gone(tmp_path):
     machine, traces = write_inputs(tmp_path / "inputs")
     result = repair(machine, traces, tmp_path / "out")
     shutil.rmtree(tmp_path / "inputs")
-    (tmp_path / "out" / "repair.json").write_text("poisoned")
+    (tmp_path / "out" / "repair.json").write_text("overwritten")
     for sealed in (result.sealed, load_machine(tmp_path / "out" / "machine.json")):
         assert sealed.run("locked", ["push", "key", "push"], "light") == "on"
         assert sealed.run("jammed", ["push"], "light") is None
@@ -188,16 +187,73 @@ def test_a_csv_log_is_told_the_form_of_a_trace(tmp_path):
         repair(*write_inputs(tmp_path, DOOR, "state,event\nshut,push\n"))
 
 
-def test_a_stored_repair_opens_whole_and_a_newer_one_is_refused(tmp_path):
-    shutil.copytree(STORED / "repair", tmp_path, dirs_exist_ok=True)
-    page = write_report(tmp_path).read_text()
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_stored_repair_opens_whole_and_is_what_a_repair_gives_now(version, tmp_path):
+    shutil.copytree(STORED / version / "repair", tmp_path / "out")
+    page = COMMAND.write_report(tmp_path / "out").read_text()
     assert all(f"<h2>{heading}" in page for heading in ("Changes", "Rows left null", "Words to try", "Rows that stand"))
-    assert load_machine(tmp_path / "machine.json").run("locked", ["push", "push"], "light") == "off"
-    stored = json.loads((tmp_path / "repair.json").read_bytes())
-    (tmp_path / "repair.json").write_text(json.dumps(stored | {"format_version": 2}))
-    for attempt in (write_report, lambda folder: repair(DOOR, DOOR_TRACES, folder)):
+    stored, result = RESULTS.read(tmp_path / "out"), repair(*write_inputs(tmp_path), tmp_path / "out")
+    assert stored | {key: result.account[key] for key in ("format_version", "checksum")} == result.account
+    assert (tmp_path / "out" / "machine.json").read_bytes() == (STORED / version / "repair/machine.json").read_bytes()
+
+
+def test_a_newer_result_is_neither_read_nor_displaced(tmp_path):
+    account = repair(DOOR, DOOR_TRACES, tmp_path).account
+    (tmp_path / "repair.json").write_text(json.dumps(account | {"format_version": RESULTS.version + 1}))
+    for attempt in (COMMAND.write_report, lambda folder: repair(DOOR, DOOR_TRACES, folder)):
         with pytest.raises(NewerFormatError):
             attempt(tmp_path)
+
+
+DAMAGE = {
+    "edited": lambda text: text.replace('"fewest_changes": 1', '"fewest_changes": 0'),
+    "cut short": lambda text: text[:500],
+    "deep": lambda text: "[" * 100_000,
+    "foreign": lambda text: '{"format_version": 1, "rows": 3}',
+    "wrong inside": lambda text: (STORED / "v1/repair/repair.json").read_text().replace('"try": [', '"try": [7, '),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_result_is_not_shown_and_a_rerun_keeps_it(damage, tmp_path):
+    repair(DOOR, DOOR_TRACES, tmp_path)
+    (tmp_path / "repair.json").write_text(damaged := DAMAGE[damage]((tmp_path / "repair.json").read_text()))
+    with pytest.raises(InterventionError, match="damaged"):
+        COMMAND.write_report(tmp_path)
+    assert repair(DOOR, DOOR_TRACES, tmp_path).account == RESULTS.read(tmp_path)
+    assert (tmp_path / "set-aside-1" / "repair.json").read_text() == damaged
+
+
+@pytest.mark.parametrize("name", ["machine.json", "machine.dot", "repair.json", "report.html", "tables/changes.csv"])
+def test_a_users_file_in_the_place_of_ours_is_left_alone(name, tmp_path):
+    (tmp_path / "tables").mkdir()
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(InterventionError, match=name):
+        repair(DOOR, DOOR_TRACES, tmp_path)
+    assert (tmp_path / name).read_text() == "mine"
+
+
+def test_a_users_other_files_stay_where_they_are_through_reruns(tmp_path):
+    mine = [tmp_path / name for name in ("notes.txt", "tables/costs.csv", "figures/door.svg")]
+    for path in mine:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("mine")
+    for traces in (DOOR_TRACES, DOOR_TRACES[:2]):
+        repair(DOOR, traces, tmp_path)
+    assert (tmp_path / "set-aside-1").exists() and [path.read_text() for path in mine] == ["mine"] * 3
+
+
+def test_a_repair_too_large_for_memory_is_refused_before_it_starts(tmp_path, monkeypatch):
+    blank = {"transitions": {state: {"a": None} for state in range(2000)}, "observations": {0: {"light": "on"}}}
+    machine, traces = write_inputs(tmp_path)
+    with traces.open("wb") as file:
+        file.truncate(200_000_000)
+    set_free_memory(monkeypatch, 2**30)
+    with pytest.raises(InterventionError, match=r"A repair of 2,000 states needs about 1\.\d GiB"):
+        repair(blank, [], tmp_path / "out")
+    with pytest.raises(InterventionError, match=r"Reading .*traces\.jsonl needs about"):
+        repair(machine, traces, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
 
 
 def test_an_empty_log_is_not_called_a_success(tmp_path):

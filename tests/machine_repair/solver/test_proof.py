@@ -58,7 +58,7 @@ def test_a_machine_of_one_state():
         check_against_enumeration(*small_problem(seed, states=1, nulls=seed % 3))
 
 
-def test_the_short_cuts_give_the_same_proofs(monkeypatch):
+def test_the_shortcuts_give_the_same_proofs(monkeypatch):
     monkeypatch.setattr(proof, "SECONDS_BEFORE_SHORTCUTS", -1)
     for seed in range(120):
         declared, traces = small_problem(seed, faults=1 + seed % 3, nulls=seed % 2)
@@ -208,6 +208,7 @@ def test_a_proof_cut_short_at_any_moment_claims_nothing_false(monkeypatch):
 
 
 def test_a_full_formula_ends_the_search_with_what_is_known(monkeypatch):
-    monkeypatch.setattr("lightning_interventions.machine_repair.solver.formula.MAX_ENTRIES", 60)
     _, declared, traces = faulty(0, 8, 3, [1, 2, 3, 4] * 30)
+    assert proof.prove(declared, traces).is_complete and not proof.prove(declared, traces, memory=20_000).is_complete
+    monkeypatch.setattr("lightning_interventions.machine_repair.solver.formula.MAX_ENTRIES", 60)
     assert not proof.prove(declared, traces).is_complete

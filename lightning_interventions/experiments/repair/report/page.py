@@ -3,34 +3,32 @@
 from pathlib import Path
 
 from lightning_interventions.console import counted
-from lightning_interventions.files import read_json
+from lightning_interventions.experiments.common.stored import Content
+from lightning_interventions.experiments.repair.results import RESULTS
 from lightning_interventions.report.blocks import Block, Heading, Page, Table, Text
 
 from .text import (
-    FORMAT_VERSION,
-    RESULTS,
-    Stored,
     as_changes,
     changes_table,
     listed,
     notes,
     open_table,
     shown,
-    standing_table,
     symbol,
+    unchanged_table,
     verdict,
 )
 
 
 def page(folder: Path) -> Page:
-    account = read_json(folder / RESULTS, FORMAT_VERSION)
+    account = RESULTS.read(folder)
     blocks: list[Block] = [verdict(account), *map(Text, notes(account)), Text(_evidence(account))]
     sections = {
         "Changes": changes_table(account),
         "Equally small repairs": _ties_table(account),
         "Rows left null": open_table(account),
         "Words to try": _words_table(account),
-        "Rows that stand": standing_table(account),
+        "Rows that stand": unchanged_table(account),
     }
     for heading, table in sections.items():
         if table.rows:
@@ -38,7 +36,7 @@ def page(folder: Path) -> Page:
     return Page(f"Repair of {account['inputs']['machine']['name']}", blocks)
 
 
-def _evidence(account: Stored) -> str:
+def _evidence(account: Content) -> str:
     count, lines = account["contradicted"]["count"], account["contradicted"]["lines"]
     where = f" (line {listed(lines, count)})" if count else ""
     return (
@@ -47,14 +45,14 @@ def _evidence(account: Stored) -> str:
     )
 
 
-def _ties_table(account: Stored) -> Table:
+def _ties_table(account: Content) -> Table:
     rows = [(as_changes(changes),) for changes in account["examples"]] if account["counts"]["disputed"] else []
     return Table(
         "ties", ("changes",), rows, caption="Each fits every trace. These are examples, and there may be more."
     )
 
 
-def _words_table(account: Stored) -> Table:
+def _words_table(account: Content) -> Table:
     rows = [
         (
             row["state"],

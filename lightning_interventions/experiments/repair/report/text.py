@@ -6,14 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 from lightning_interventions.console import counted
+from lightning_interventions.experiments.common.stored import Content
 from lightning_interventions.report.blocks import Table, Verdict
 from lightning_interventions.report.tables import as_text
 
-FORMAT_VERSION = 1
-RESULTS = "repair.json"
 MAX_LISTED = 12  # items in a cell
 MAX_PRINTED = 20  # rows of a table in the terminal
-Stored = dict[str, Any]
 
 
 def shown(name: Any) -> str:
@@ -25,15 +23,15 @@ def listed(names: Sequence[Any], total: int = 0) -> str:
     return ", ".join(map(shown, names[:MAX_LISTED])) + (f" and {more:,} more" if more > 0 else "")
 
 
-def symbol(row: Stored) -> str:
+def symbol(row: Content) -> str:
     return row["action"] if "action" in row else row["observer"]
 
 
-def as_changes(changes: list[Stored]) -> str:
+def as_changes(changes: list[Content]) -> str:
     return listed([f"({row['state']}, {symbol(row)}) to {shown(row['value'])}" for row in changes]) or "no change"
 
 
-def verdict(account: Stored) -> Verdict:
+def verdict(account: Content) -> Verdict:
     counts, limit = account["counts"], f"its limit of time ({account['seconds']:g} s) or memory"
     if account["fewest_changes"] is None:
         return Verdict(
@@ -57,7 +55,7 @@ def verdict(account: Stored) -> Verdict:
     return Verdict(f"{found} Every row is determined.", "good")
 
 
-def notes(account: Stored) -> list[str]:
+def notes(account: Content) -> list[str]:
     found = [f"This assumes that {account['assumption']}."]
     if kept := account["counts"]["kept"]:
         found[0] += f" That alone keeps {counted(kept, 'declared row')}, where the traces allow another value too."
@@ -73,7 +71,7 @@ def notes(account: Stored) -> list[str]:
     return found
 
 
-def changes_table(account: Stored) -> Table:
+def changes_table(account: Content) -> Table:
     rows = [
         (row["state"], symbol(row), row["status"], shown(row["declared"]), shown(row["value"]), _lines(row))
         for row in account["rows"]
@@ -82,7 +80,7 @@ def changes_table(account: Stored) -> Table:
     return Table("changes", ("state", "row", "status", "declared", "now", "decided by lines"), rows)
 
 
-def open_table(account: Stored) -> Table:
+def open_table(account: Content) -> Table:
     rows = [
         (row["state"], symbol(row), row["status"], _candidates(row), _advice(row))
         for row in account["rows"]
@@ -91,7 +89,7 @@ def open_table(account: Stored) -> Table:
     return Table("open_rows", ("state", "row", "status", "candidates", "try first"), rows)
 
 
-def standing_table(account: Stored) -> Table:
+def unchanged_table(account: Content) -> Table:
     rows = [
         (row["state"], symbol(row), shown(row["value"]), row["status"], row["visits"], _lines(row))
         for row in account["rows"]
@@ -104,7 +102,7 @@ def standing_table(account: Stored) -> Table:
     return Table("standing_rows", ("state", "row", "value", "status", "traces through it", "lines"), rows, (), caption)
 
 
-def summary(account: Stored) -> str:
+def summary(account: Content) -> str:
     parts = [verdict(account).text]
     for table in (changes_table(account), open_table(account)):
         if table.rows:
@@ -114,16 +112,16 @@ def summary(account: Stored) -> str:
     return "".join(each if each == "\n" or each >= " " else repr(each)[1:-1] for each in text)  # no terminal codes
 
 
-def _lines(row: Stored) -> str:
+def _lines(row: Content) -> str:
     return "not looked up in time" if row["decided_by"] is None else listed(row["decided_by"])
 
 
-def _candidates(row: Stored) -> str:
+def _candidates(row: Content) -> str:
     unseen = "an answer not seen so far" * row["or_unseen_answer"]
     return " or ".join(filter(None, [listed(row["candidates"]), unseen]))
 
 
-def _advice(row: Stored) -> str:
+def _advice(row: Content) -> str:
     if not row["try"]:
         return "nothing: they behave alike" if row["alike"] else "no word found: settle other rows first"
     word = row["try"][0]

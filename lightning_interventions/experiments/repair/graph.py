@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from .text import Stored, shown
+from lightning_interventions.experiments.common.stored import Content
+
+from .report.text import shown
 
 MAX_DRAWN_CANDIDATES = 3
 COLOURS = {
@@ -17,30 +19,32 @@ LEGEND = "orange: corrected (dotted: as declared)   green: filled   dashed: cand
 _ESCAPES = {**dict.fromkeys(range(32), " "), ord("\n"): r"\n", ord("\\"): r"\\", ord('"'): r"\"", ord("&"): "&amp;"}
 
 
-def as_dot(account: Stored) -> str:
-    by_state: dict[str, list[Stored]] = {}
+def as_dot(account: Content) -> str:
+    by_state: dict[str, list[Content]] = {}
     for row in account["rows"]:
         by_state.setdefault(row["state"], []).append(row)
     nodes = {state: f"n{number}" for number, state in enumerate(by_state)}
     lines = [f"graph {_attributes(rankdir='LR', label=LEGEND)}", f"node {_attributes(shape='box', style='rounded')}"]
     for state, rows in by_state.items():
-        looks = [row for row in rows if "observer" in row]
-        colour = next((COLOURS[status] for status in COLOURS if any(row["status"] == status for row in looks)), None)
-        label = "\n".join([state, *map(_observation, looks)])
+        observations = [row for row in rows if "observer" in row]
+        colour = next(
+            (COLOURS[status] for status in COLOURS if any(row["status"] == status for row in observations)), None
+        )
+        label = "\n".join([state, *map(_observation, observations)])
         lines.append(f"{nodes[state]} {_attributes(label=label, color=colour, penwidth=colour and 2)}")
         for number, row in enumerate(row for row in rows if "action" in row):
             lines += _edges(row, nodes, f"{nodes[state]}_{number}")
     return "digraph machine {\n" + "".join(f"  {line};\n" for line in lines) + "}\n"
 
 
-def _observation(row: Stored) -> str:
+def _observation(row: Content) -> str:
     notes = {"corrected": f" (was {shown(row['declared'])})", "filled": " (filled)"}
     return f"{row['observer']} = {shown(row['value'])}{notes.get(row['status'], '')}"
 
 
-def _edges(row: Stored, nodes: dict[str, str], spare_node: str) -> Iterator[str]:
-    def edge(target: str, label: str, **look: Any) -> str:
-        return f"{nodes[row['state']]} -> {target} {_attributes(label=label, color=colour, fontcolor=colour, **look)}"
+def _edges(row: Content, nodes: dict[str, str], spare_node: str) -> Iterator[str]:
+    def edge(target: str, label: str, **style: Any) -> str:
+        return f"{nodes[row['state']]} -> {target} {_attributes(label=label, color=colour, fontcolor=colour, **style)}"
 
     action, colour = row["action"], COLOURS.get(row["status"])
     if row["value"] is not None:

@@ -14,7 +14,7 @@ from lightning_interventions.machine_repair.solver.proof import prove
 from lightning_interventions.machine_repair.synthetic.cases import Case
 
 
-def unlearned_scores(cases: Sequence[Case]) -> dict[str, dict[str, float]]:
+def baseline_scores(cases: Sequence[Case]) -> dict[str, dict[str, float]]:
     contenders: dict[str, Contender] = {
         "solver": partial(_solved, {case.traces.digest(): case.declared for case in cases}.__getitem__),
         "search": lattice_search,
@@ -25,7 +25,7 @@ def unlearned_scores(cases: Sequence[Case]) -> dict[str, dict[str, float]]:
 
 
 def _solved(declarations: Callable[[str], Machine], draft: Draft, constraints: Constraints) -> torch.Tensor:
-    """The repair tool. It certified the cases, so it is the ceiling and no rival."""
+    """The repair tool. It certified the cases, so its score is the ceiling."""
     machines = list(map(declarations, constraints.digests))
     proofs = map(prove, machines, constraints.verified())
     return Draft.of([proof.machine.with_table(proof.agreed()) for proof in proofs]).rows
