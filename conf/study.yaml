@@ -16,16 +16,16 @@ lr: 1.0e-3
 batch_size: 128
 sparsity: 0.95
 allocation: layer # or global, erk; for the challenge too
-include: null # patterns for the weights to prune and regrow
-exclude: null
-sites: null # patterns for where noise and modulation act; by default every activation
+include: null # name patterns of the modules to prune and regrow
+exclude: null # name patterns of those to leave dense
+sites: null # name patterns of the modules after which noise and modulation act; by default the hidden activations
 
 # The families. Any key may be a list, which gives a candidate for each combination. null leaves a family out.
 regrowth:
-  fraction: 0.5
+  fraction: 0.5 # of each layer's pruned weights
   epochs: 15
   lr: 5.0e-4
-  std: 0.03
+  std: 0.03 # of the grown weights' values
   scoring_batches: 30
 noise:
   start: 0.5
@@ -48,19 +48,19 @@ stress: # xi is noise on the input, sigma after each activation
   combined: {xi: 1.0, sigma: 0.5}
   extreme: {xi: 0.0, sigma: 2.5}
   profile: [0.5, 1.0, 1.5]
-challenge: 0.4 # the share of the active weights that it removes
+challenge: 0.4 # the fraction of the active weights that the challenge prunes
 certificate:
   delta: 0.01
   sigmas: [0.002, 0.05] # where certified and measured accuracy are compared
 delta: 0.05 # the chance that any accuracy is further from the truth than the radius
 
 target: null # a displacement, or a list, to which each family is tuned
-tolerance: 0.05 # as a share of the target
+tolerance: 0.05 # as a fraction of the target
 match_on: weight_displacement # or l2_displacement, rms_displacement
-limits: # a candidate above one is not matched
+limits: # a candidate that exceeds one of these is not matched
   steps: null
   examples: null
-  births: null
+  births: null # weights grown
   bias_change: null
   damping_change: null
   noise_change: null

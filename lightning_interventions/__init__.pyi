@@ -5,7 +5,7 @@ from .activations.modulation import remove_modulation as remove_modulation
 from .activations.stress import stress as stress
 from .checkpoints.restore import restore as restore
 from .experiments.repair.run import repair as repair
-from .experiments.study.user_task import run_study as run_study
+from .experiments.study.from_python import run_study as run_study
 from .phases import declare_phase as declare_phase
 from .sparsity.masks import masks as masks
 from .sparsity.masks import set_masks as set_masks

@@ -5,12 +5,16 @@ from unittest.mock import patch
 
 import hydra
 import torch
-from omegaconf import OmegaConf
 from pytorch_lightning import LightningModule
 from torch import nn
 
 from lightning_interventions import restore
-from lightning_interventions.experiments.study import run, runner
+from lightning_interventions.experiments.common.command import Command
+from lightning_interventions.experiments.common.hydra_values import resolved
+from lightning_interventions.experiments.study import survey
+from lightning_interventions.experiments.study.config import StudyConfig
+from lightning_interventions.experiments.study.run import study
+from lightning_interventions.experiments.study.tasks import configured_task
 from lightning_interventions.models.learner import Learner
 from lightning_interventions.models.mlp import MLP
 
@@ -19,22 +23,23 @@ TINY = ["widths=[40,40,20]", "data.train_size=300", "data.test_size=400", "batch
 TINY += ["sparsity=0.8", "regrowth.epochs=2", "noise.epochs=3", "noise.lr=0.001", "modulation.epochs=2"]
 TINY += ["hardware=cpu", "workers=1", "progress_bar=false"]
 
-_source = cache(lambda revision=runner.source_revision: revision([]))
+_source = cache(lambda revision=survey.source_revision: revision([]))
 
 
 def compose(*overrides):
     with hydra.initialize_config_module("lightning_interventions.conf", version_base="1.3"):
-        return OmegaConf.to_container(hydra.compose("study", list(overrides)), resolve=True)
+        return StudyConfig.parse(resolved(hydra.compose("study", list(overrides))))
 
 
 def quickly(function, *arguments, **options):
     """With no page and one reading of the source, which would take longer than the study."""
-    with patch.object(run, "write_report"), patch.object(runner, "source_revision", lambda parts: _source()):
+    with patch.object(Command, "write_report"), patch.object(survey, "source_revision", lambda parts: dict(_source())):
         return function(*arguments, **options)
 
 
 def tiny_study(folder, *overrides, base=TINY):
-    return quickly(run.configured_study, compose(*base, *overrides) | {"out": str(folder)})[0]
+    config = compose(*base, *overrides).replace(out=str(folder))
+    return quickly(study, config, configured_task(config))
 
 
 def by_label(results, seed=0):
@@ -72,6 +77,10 @@ def own_model(base=LightningModule):
             return [optimizer], [torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)]
 
     return Own
+
+
+SHORT = {"epochs": 3, "sparsity": 0.7, "hardware": "cpu", "progress_bar": False}
+SHORT |= {"regrowth": {"epochs": 1}, "noise": {"epochs": 2}, "modulation": {"epochs": 1}}
 
 
 def own_loaders(**options):

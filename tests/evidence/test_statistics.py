@@ -95,7 +95,8 @@ def test_bad_arguments_are_refused(call):
 def test_the_statistics_the_checks_and_the_page_import_no_torch():
     code = (
         "import sys; from lightning_interventions.evidence import match, rank, accuracy_radius, paired_bounds;"
-        "import lightning_interventions.cli.study, lightning_interventions.experiments.study.report.page;"
+        "import lightning_interventions.experiments.study.command;"
+        "import lightning_interventions.experiments.study.report.page;"
         "sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -55,6 +55,13 @@ def warm_up(workers: int, function: Callable[[], object]) -> Iterator[Any]:
     return _pool(workers)([(function, (), {})] * workers) if workers > 1 else iter(())
 
 
+def stop_workers() -> None:
+    """An idle worker would keep its memory, and the modules that it imported even after their files are edited."""
+    from joblib.externals.loky import get_reusable_executor
+
+    get_reusable_executor(reuse=True).shutdown(kill_workers=True)
+
+
 def _pool(workers: int) -> Any:
     from joblib import Parallel
 

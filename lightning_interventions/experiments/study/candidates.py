@@ -3,23 +3,36 @@
 from dataclasses import dataclass, field
 from itertools import product
 
-from lightning_interventions.experiments.common.checks import Config, as_list, folder_name, keys_apart_from
-from lightning_interventions.experiments.common.hydra_values import shipped_defaults
+from lightning_interventions.experiments.common.config import as_list
+from lightning_interventions.experiments.common.identity import Values, keys_apart_from
+from lightning_interventions.files import json_digest
 
-from .results import BASELINE, FAMILIES
+from .config import StudyConfig, defaults
+from .results import BASELINE
+
+HASH_DIGITS = 32
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """One candidate of one seed. Its result depends on nothing else but the baseline."""
+    """One setting of one family, for one seed. Its result depends on nothing else but the baseline."""
 
     seed: int
     family: str
-    setting: Config = field(compare=False)
+    setting: Values = field(compare=False)
     name: str = field(init=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "name", folder_name(self.family, keys_apart_from(self.setting, ())))
+        setting_hash = json_digest(keys_apart_from(self.setting, ()))[:HASH_DIGITS]
+        object.__setattr__(self, "name", f"{self.family}-{setting_hash}")
+
+    @property
+    def epochs(self) -> int:
+        return self.setting["epochs"]
+
+    @property
+    def lr(self) -> float | None:
+        return self.setting["lr"]
 
     @property
     def label(self) -> str:
@@ -30,36 +43,19 @@ class Candidate:
         return " ".join([self.family, *(f"{key}={value}" for key, value in shown)])
 
 
-def defaults() -> Config:
-    return shipped_defaults("study")
+def baseline(config: StudyConfig, seed: int) -> Candidate:
+    return Candidate(seed, BASELINE, {"sparsity": config.sparsity, "epochs": config.epochs, "lr": config.lr})
 
 
-def targets(config: Config) -> list[float]:
-    return [] if config["target"] is None else as_list(config["target"])
-
-
-def families(config: Config) -> list[str]:
-    return [name for name in FAMILIES if config[name] is not None and config[name].get("fraction", 0) is not None]
-
-
-def baseline(config: Config, seed: int) -> Candidate:
-    return Candidate(seed, BASELINE, {key: config[key] for key in ("sparsity", "epochs", "lr")})
-
-
-def listed(config: Config, seed: int) -> list[Candidate]:
+def listed(config: StudyConfig, seed: int) -> list[Candidate]:
     return [
-        Candidate(seed, family, dict(zip(config[family], values, strict=True)))
-        for family in families(config)
-        for values in product(*map(as_list, config[family].values()))
+        Candidate(seed, family, dict(zip(keys, values, strict=True)))
+        for family, keys in config.families.items()
+        for values in product(*map(as_list, keys.values()))
     ]
 
 
-def most_at_once(config: Config) -> int:
-    """The most candidates that do not wait for each other."""
-    return len(as_list(config["seed"])) * max(len(listed(config, 0)), len(targets(config)) * len(families(config)))
-
-
-def search_start(config: Config, family: str) -> Config:
+def search_start(config: StudyConfig, family: str) -> Values:
     """A list gives way to the default, so that no search depends on which candidates are listed."""
     usual = defaults()[family] | ({"fraction": 0.5} if family == "signed_regrowth" else {})
-    return {key: usual[key] if isinstance(value, list) else value for key, value in config[family].items()}
+    return {key: usual[key] if isinstance(value, list) else value for key, value in config.families[family].items()}

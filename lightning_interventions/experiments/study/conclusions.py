@@ -9,30 +9,28 @@ from lightning_interventions.evidence.matching import match, shared_targets
 from lightning_interventions.evidence.paired import PairedBounds, paired_bounds
 from lightning_interventions.evidence.radii import accuracy_radius
 from lightning_interventions.evidence.ranking import Calibration, rank
-from lightning_interventions.experiments.common.checks import Config, as_list
 
-from .candidates import BASELINE, families, targets
-from .results import OUTCOMES, Record, value
+from .config import StudyConfig
+from .results import BASELINE, OUTCOMES, Record, value
 
 
-def conclusions(candidates: list[Record], examples: int, config: Config) -> Record:
+def conclusions(candidates: list[Record], examples: int, config: StudyConfig) -> Record:
     count = sum(map(_accuracies, candidates))
-    radius = accuracy_radius(count, examples, config["delta"])
-    by_seed: dict[int, list[Record]] = {seed: [] for seed in as_list(config["seed"])}
+    radius = accuracy_radius(count, examples, config.delta)
+    by_seed: dict[int, list[Record]] = {seed: [] for seed in config.seeds}
     for candidate in candidates:
         by_seed[candidate["seed"]].append(candidate)
 
-    rankings, contrasts = _as_run(by_seed, families(config), radius)
+    families = list(config.families)
+    rankings, contrasts = _as_run(by_seed, families, radius)
     matches, shared = [], []
     for seed, own in by_seed.items():
-        eligible = {
-            name: [c for c in own if c["family"] == name and _is_allowed(c, config)] for name in families(config)
-        }
-        moved = {name: [c["budget"][config["match_on"]] for c in each] for name, each in eligible.items()}
-        ranges = shared_targets(moved, config["tolerance"]) if len(moved) > 1 else []
+        eligible = {name: [c for c in own if c["family"] == name and _is_allowed(c, config)] for name in families}
+        moved = {name: [c["budget"][config.match_on] for c in each] for name, each in eligible.items()}
+        ranges = shared_targets(moved, config.tolerance) if len(moved) > 1 else []
         shared.append({"seed": seed, "ranges": ranges})
-        for target in targets(config) or [(low + high) / 2 for low, high in ranges]:
-            found = match(moved, target, config["tolerance"])
+        for target in config.targets or [(low + high) / 2 for low, high in ranges]:
+            found = match(moved, target, config.tolerance)
             nearest = {name: None if i is None else eligible[name][i]["name"] for name, i in found.nearest.items()}
             status = "unmatched" if found.missing else "matched"
             matches.append(
@@ -61,14 +59,14 @@ def _accuracies(candidate: Record) -> int:
     return stages + (0 if certificate["refused"] else 1 + len(certificate["at"]))
 
 
-def _is_allowed(candidate: Record, config: Config) -> bool:
+def _is_allowed(candidate: Record, config: StudyConfig) -> bool:
     spent = candidate["budget"] | candidate["budget"]["cost"]
-    return all(limit is None or spent[key] <= limit for key, limit in config["limits"].items())
+    return all(limit is None or spent[key] <= limit for key, limit in config.limits)
 
 
-def _calibration(config: Config, target: float) -> Calibration | None:
-    slope, error = config["calibration"]["slope"], config["calibration"]["error"]
-    return None if slope is None else Calibration(config["tolerance"] * target, (slope, slope), (error, error))
+def _calibration(config: StudyConfig, target: float) -> Calibration | None:
+    slope, error = config.calibration.slope, config.calibration.error
+    return None if slope is None else Calibration(config.tolerance * target, (slope, slope), (error, error))
 
 
 def _as_run(by_seed: dict[int, list[Record]], names: list[str], radius: float) -> tuple[list[Record], int]:
@@ -105,18 +103,18 @@ def _ranking(
 
 
 def _across_seeds(
-    rankings: list[Record], seeds: int, listed_contrasts: int, examples: int, config: Config
+    rankings: list[Record], seeds: int, listed_contrasts: int, examples: int, config: StudyConfig
 ) -> list[Record]:
     """Paired bounds for each contrast that every seed has, with `delta` divided among both sides of all of them."""
     groups = defaultdict(list)
     for each in rankings:
-        if each["target"] in (None, *targets(config)):
+        if each["target"] in (None, *config.targets):
             groups[each["target"], each["outcome"], *each["families"]].append(each["difference"])
-    at_targets = len(targets(config)) * len(OUTCOMES) * len(list(combinations(families(config), 2)))
+    at_targets = len(config.targets) * len(OUTCOMES) * len(list(combinations(config.families, 2)))
     found = []
     for (target, outcome, *names), differences in groups.items():
         if len(differences) == seeds > 1:
-            bounds = _bounds(differences, examples, 1 - config["delta"] / (2 * (listed_contrasts + at_targets)))
+            bounds = _bounds(differences, examples, 1 - config.delta / (2 * (listed_contrasts + at_targets)))
             slack = 0 if target is None or not (declared := _calibration(config, target)) else declared.allowance
             verdict = "supported" if bounds.lower > slack or bounds.upper < -slack else "not resolved"
             found.append({"target": target, "outcome": outcome, "families": names, "verdict": verdict} | asdict(bounds))

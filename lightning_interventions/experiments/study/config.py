@@ -1,159 +1,231 @@
-"""Checks a study's config: every key acts or is refused. Imports no torch."""
+"""A study's config. A key that could have no effect is an error. Imports no torch."""
 
 import math
 from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+from typing_extensions import override
 
 from lightning_interventions.errors import InterventionError
-from lightning_interventions.experiments.common import checks
-from lightning_interventions.experiments.common.checks import (
-    NOT_NEGATIVE,
-    POSITIVE,
-    SEED,
-    SHARE,
-    Check,
-    Config,
+from lightning_interventions.experiments.common.config import (
+    Count,
+    Distinct,
+    Fraction,
+    NotNegative,
+    Positive,
+    RerunConfig,
+    Section,
+    Seed,
+    Several,
+    Threads,
     as_list,
-    list_of,
-    number,
-    one_of,
-    or_list,
-    or_null,
-    whole,
 )
-from lightning_interventions.experiments.common.own_folder import result_folder
-from lightning_interventions.experiments.train import config as settings
+from lightning_interventions.experiments.common.data import (
+    OPERATIONAL_DATA_KEYS,
+    Cifar10Config,
+    DigitsConfig,
+    FolderConfig,
+    without_default_flip,
+)
+from lightning_interventions.experiments.common.hardware import OneDeviceConfig
+from lightning_interventions.experiments.common.hydra_values import shipped_defaults
+from lightning_interventions.experiments.common.identity import Values, flatten, is_under
 from lightning_interventions.models.depth import blocks_per_stage
 
-from .candidates import FAMILIES, defaults, families
-from .search import RANGES
+from .families import ModulationConfig, NoiseConfig, RegrowthConfig, SignedRegrowthConfig
+from .results import FAMILIES
 
 MAX_CANDIDATES = 100_000
-
-
-def _is_widths(value: object) -> bool:
-    return isinstance(value, list) and value != [] and all(map(whole(1, 16384)[0], value))
-
-
-_CHANCE = number(lambda value: 0 < value < 1, "above 0 and below 1")
-_PATTERNS = or_null(or_list((lambda value: isinstance(value, str), "a name pattern")))
-_SIGMAS: Check = (lambda value: value == [] or list_of(POSITIVE)[0](value), "a list of distinct positive numbers")
-_SETTINGS: dict[str, Check] = {
-    **dict.fromkeys(("fraction", "damping"), SHARE),
-    **dict.fromkeys(("epochs", "scoring_batches"), whole(1)),
-    **dict.fromkeys(("std", "step_size", "start", "end"), NOT_NEGATIVE),
-    "lr": POSITIVE,
-    "activation": or_null(one_of("tanh", "relu")),
-}
-_AS_IN_TRAINING = ("batch_size", "execution", "threads", "hardware.kind", "resume", "fresh", "progress_bar")
-_DATA = ("data.size", "data.train_size", "data.test_size", "data.augment")
-CHECKS: dict[str, Check] = {
-    **{key: settings.CHECKS[key] for key in (*_AS_IN_TRAINING, *_DATA)},
-    **checks.FOLDERS,
-    "seed": or_list(SEED),
-    "model": or_null(one_of("mlp", "resnet")),
-    "widths": or_null((_is_widths, "a list of whole numbers from 1 to 16384")),
-    "data.name": one_of("gaussians", "cifar10", "folder", "digits", "own"),
-    "hardware.devices": (lambda value: value == 1, "1, since a candidate trains on one device"),
-    "workers": or_null(whole(1, 1024)),
-    "epochs": whole(0),
-    "lr": or_null(POSITIVE),
-    "sparsity": number(lambda value: 0 <= value < 1, "at least 0 and below 1"),
-    "allocation": one_of("layer", "global", "erk"),
-    **dict.fromkeys(("include", "exclude", "sites"), _PATTERNS),
-    **{f"stress.{name}.{level}": NOT_NEGATIVE for name in ("combined", "extreme") for level in ("xi", "sigma")},
-    **dict.fromkeys(("stress.profile", "certificate.sigmas"), _SIGMAS),
-    **dict.fromkeys(("certificate.delta", "delta", "tolerance"), _CHANCE),
-    "challenge": SHARE,
-    "target": or_null(or_list(POSITIVE)),
-    "match_on": one_of("weight_displacement", "l2_displacement", "rms_displacement"),
-    "search.trials": whole(0, 100),
-    "calibration.slope": or_null(NOT_NEGATIVE),
-    "calibration.error": NOT_NEGATIVE,
-}
-_BASELINE = (
+BASELINE_KEYS = (
     *("model", "widths", "depth", "data", "epochs", "lr", "batch_size", "sparsity", "allocation"),
     *("include", "exclude", "sites", "execution", "threads"),
 )
+"""What every candidate in a folder must share."""
+
+Probability = Annotated[float, Field(gt=0, lt=1)]
+Pattern = Annotated[str, Field(description="a name pattern")]
 
 
-def check_study(config: Config) -> None:
-    usual = defaults()
-    wanted = CHECKS | {f"limits.{key}": or_null(NOT_NEGATIVE) for key in usual["limits"]}
-    for family in FAMILIES:
-        wanted[f"search.{family}"] = one_of(*(key for key in usual[family] if key in RANGES))
-        if config.get(family, {}) is None:
-            wanted[family] = (lambda value: True, "null")
-        else:
-            wanted |= {f"{family}.{key}": or_list(_SETTINGS[key]) for key in usual[family]}
-    if "signed_regrowth.fraction" in wanted:
-        wanted["signed_regrowth.fraction"] = or_null(wanted["signed_regrowth.fraction"])
-    checks.check_keys(config, wanted, _DATA, ("depth", "data.root", "data.url", "hardware.policy"))
-    settings.check_combinations(config)
-    _check_subject(config)
-    _check_effects(config)
+class GaussianData(Section):
+    name: Literal["gaussians"]
+    train_size: Count
+    test_size: Count
 
 
-def check_scoring_batches(config: Config, batches: int) -> None:
-    """Scoring reads the training data once at most. The default stands for all of a shorter loader."""
-    for family in {"regrowth", "signed_regrowth"}.intersection(families(config)):
-        asked = config[family]["scoring_batches"]
-        if asked != defaults()[family]["scoring_batches"] and max(as_list(asked)) > batches:
-            raise InterventionError(
-                f"{family}.scoring_batches has no effect above {batches}, the number of training batches."
-            )
+class UserData(Section):
+    """The loaders that `run_study` is given."""
+
+    name: Literal["own"]
 
 
-def model_name(config: Config) -> str:
-    return config["model"] or ("mlp" if config["data"]["name"] == "gaussians" else "resnet")
+class NoiseLevel(Section):
+    xi: NotNegative
+    sigma: NotNegative
 
 
-def baseline_keys(config: Config) -> Config:
-    """The keys that every candidate in a folder must share."""
-    return {key: value for key, value in settings.identity(config).items() if checks.is_under(key, _BASELINE)}
+class StressConfig(Section):
+    combined: NoiseLevel
+    extreme: NoiseLevel
+    profile: Distinct[Positive]
 
 
-def study_folder(config: Config) -> Path:
-    keys = settings.identity(config | {"workers": None}) | settings.data_location(config)
-    label = f"study-{config['data']['name']}-{model_name(config)}"
-    return result_folder(config, label, keys)
+class CertificateConfig(Section):
+    delta: Probability
+    sigmas: Distinct[Positive]
 
 
-def _check_subject(config: Config) -> None:
-    data, model = config["data"], model_name(config)
-    unused = "depth" if model == "mlp" else "widths"
-    if config[unused] is not None:
-        raise InterventionError(f"{unused} has no effect on model={model}: leave it out.")
-    if config["depth"] is not None:
-        blocks_per_stage(config["depth"])
-    if data["name"] == "gaussians":
-        if model == "resnet":
+class Limits(Section):
+    steps: NotNegative | None
+    examples: NotNegative | None
+    births: NotNegative | None
+    bias_change: NotNegative | None
+    damping_change: NotNegative | None
+    noise_change: NotNegative | None
+
+
+class SearchConfig(Section):
+    trials: Annotated[int, Field(ge=0, le=100)]
+    regrowth: Literal["fraction", "epochs", "lr"]
+    noise: Literal["epochs", "lr"]
+    modulation: Literal["damping", "epochs", "lr"]
+    signed_regrowth: Literal["fraction", "epochs", "lr"]
+
+    def key_of(self, family: str) -> str:
+        return getattr(self, family)
+
+
+class CalibrationConfig(Section):
+    slope: NotNegative | None
+    error: NotNegative
+
+
+class StudyConfig(RerunConfig):
+    seed: Seed | Several[Seed]
+    data: Annotated[GaussianData | DigitsConfig | Cifar10Config | FolderConfig | UserData, Field(discriminator="name")]
+    model: Literal["mlp", "resnet"] | None
+    widths: Annotated[list[Annotated[int, Field(ge=1, le=16384)]], Field(min_length=1)] | None
+    depth: int | None
+
+    epochs: Annotated[int, Field(ge=0)]
+    lr: Positive | None
+    batch_size: Count
+    sparsity: Annotated[float, Field(ge=0, lt=1)]
+    allocation: Literal["layer", "global", "erk"]
+    include: Pattern | Several[Pattern] | None
+    exclude: Pattern | Several[Pattern] | None
+    sites: Pattern | Several[Pattern] | None
+
+    regrowth: RegrowthConfig | None
+    noise: NoiseConfig | None
+    modulation: ModulationConfig | None
+    signed_regrowth: SignedRegrowthConfig | None
+
+    stress: StressConfig
+    challenge: Fraction
+    certificate: CertificateConfig
+    delta: Probability
+
+    target: Positive | Several[Positive] | None
+    tolerance: Probability
+    match_on: Literal["weight_displacement", "l2_displacement", "rms_displacement"]
+    limits: Limits
+    search: SearchConfig
+    calibration: CalibrationConfig
+
+    hardware: OneDeviceConfig
+    execution: Literal["auto", "eager", "tuned"]
+    threads: Threads | None
+    workers: Threads | None
+    progress_bar: bool
+
+    OPERATIONAL = (*RerunConfig.OPERATIONAL, *OPERATIONAL_DATA_KEYS, "hardware.kind", "hardware.policy")
+
+    @classmethod
+    @override
+    def identity_of(cls, stored: Values) -> Values:
+        return without_default_flip(super().identity_of(stored))
+
+    @property
+    def seeds(self) -> list[int]:
+        return as_list(self.seed)
+
+    @property
+    def targets(self) -> list[float]:
+        return [] if self.target is None else as_list(self.target)
+
+    @property
+    def families(self) -> dict[str, Values]:
+        """The keys of each family that takes part."""
+        given = {name: family.values() for name in FAMILIES if (family := getattr(self, name)) is not None}
+        return {name: keys for name, keys in given.items() if keys.get("fraction", 0) is not None}
+
+    @property
+    def candidates_per_seed(self) -> int:
+        return sum(math.prod(len(as_list(value)) for value in keys.values()) for keys in self.families.values())
+
+    @property
+    def model_name(self) -> str:
+        return self.model or ("mlp" if self.data.name == "gaussians" else "resnet")
+
+    def baseline_identity(self) -> Values:
+        return {key: value for key, value in self.identity().items() if is_under(key, BASELINE_KEYS)}
+
+    def study_folder(self) -> Path:
+        location = self.data.location() if isinstance(self.data, FolderConfig) else {}
+        identity = self.identity() | location | {"workers": None}
+        return self.folder(f"study-{self.data.name}-{self.model_name}", identity)
+
+    def require_scoring_batches(self, available: int) -> None:
+        """Scoring reads the training data once at most. The default stands for all of a shorter loader."""
+        for family, keys in self.families.items():
+            asked = keys.get("scoring_batches")
+            if asked != defaults()[family].get("scoring_batches") and max(as_list(asked)) > available:
+                raise InterventionError(
+                    f"{family}.scoring_batches has no effect above {available}, the number of training batches."
+                )
+
+    @model_validator(mode="after")
+    def _model_suits_the_data(self) -> Self:
+        unused, value = ("depth", self.depth) if self.model_name == "mlp" else ("widths", self.widths)
+        if value is not None:
+            raise InterventionError(f"{unused} has no effect on model={self.model_name}: leave it out.")
+        if self.depth is not None:
+            blocks_per_stage(self.depth)
+        if self.data.name == "gaussians" and self.model_name == "resnet":
             raise InterventionError("model=resnet needs images: add data=digits, data=folder or data=cifar10.")
-        if data.keys() != {"name", "train_size", "test_size"} or None in data.values():
-            raise InterventionError("data=gaussians takes train_size and test_size, each a whole number, and no more.")
+        return self
+
+    @model_validator(mode="after")
+    def _families_can_be_compared(self) -> Self:
+        if not self.families:
+            raise InterventionError("Every family is left out, so there is nothing to compare.")
+        if (count := self.candidates_per_seed * len(self.seeds)) > MAX_CANDIDATES:
+            raise InterventionError(f"These lists give {count:,} candidates, and a study takes {MAX_CANDIDATES:,}.")
+        if self.sparsity == 0 and {"regrowth", "signed_regrowth"} & self.families.keys():
+            raise InterventionError("sparsity=0 leaves nothing to regrow: raise it, or add regrowth=null.")
+        if self.targets and len(self.families) < 2:
+            raise InterventionError("target= matches families with each other, so it needs at least two.")
+        return self
+
+    @model_validator(mode="after")
+    def _every_changed_key_acts(self) -> Self:
+        idle = {f"search.{family}": f"{family} is left out" for family in FAMILIES if family not in self.families}
+        if self.signed_regrowth and self.signed_regrowth.fraction is None:
+            idle["signed_regrowth"] = "signed_regrowth.fraction is null"
+        if not self.targets:
+            idle |= dict.fromkeys(("search", "calibration"), "there is no target")
+        if self.calibration.slope is None:
+            idle["calibration"] = "calibration.slope is null"
+        if self.epochs == 0 and self.lr is not None:
+            idle["lr"] = "epochs is 0"
+        unchanged = dict(flatten(defaults()))
+        for key, value in flatten(self.values()):
+            for parent, reason in idle.items():
+                if is_under(key, [parent]) and value != unchanged[key]:
+                    raise InterventionError(f"{key} would have no effect, since {reason}.")
+        return self
 
 
-def _check_effects(config: Config) -> None:
-    usual, present = defaults(), families(config)
-    if not present:
-        raise InterventionError("Every family is left out, so there is nothing to compare.")
-    count = sum(math.prod(len(as_list(value)) for value in config[family].values()) for family in present)
-    if (count := count * len(as_list(config["seed"]))) > MAX_CANDIDATES:
-        raise InterventionError(f"These lists give {count:,} candidates, and a study takes {MAX_CANDIDATES:,}.")
-    if config["sparsity"] == 0 and {"regrowth", "signed_regrowth"} & set(present):
-        raise InterventionError("sparsity=0 leaves nothing to regrow: raise it, or add regrowth=null.")
-    if config["target"] is not None and len(present) < 2:
-        raise InterventionError("target= matches families with each other, so it needs at least two.")
-
-    idle = {f"search.{family}": f"{family} is left out" for family in FAMILIES if family not in present}
-    idle |= {family: f"{family}.fraction is null" for family in FAMILIES if config[family] and family not in present}
-    if config["target"] is None:
-        idle |= dict.fromkeys(("search", "calibration"), "there is no target")
-    if config["calibration"]["slope"] is None:
-        idle["calibration"] = "calibration.slope is null"
-    if config["epochs"] == 0 and config["lr"] is not None:
-        idle["lr"] = "epochs is 0"
-    unchanged = dict(checks.flatten(usual))
-    for key, value in checks.flatten(config):
-        for parent, reason in idle.items():
-            if checks.is_under(key, [parent]) and value != unchanged[key]:
-                raise InterventionError(f"{key} would have no effect, since {reason}.")
+def defaults() -> Values:
+    return shipped_defaults("study")

@@ -1,4 +1,7 @@
-"""How a user's module trains, so that a folder never answers for another rate or loss with its earlier results."""
+"""A user's module as JSON values. A notebook has no source file, so its code is taken as bytecode.
+
+`first_step` shows what the module does at first; only the code shows what it does in a later epoch.
+"""
 
 import inspect
 from collections.abc import Mapping
@@ -9,14 +12,22 @@ from typing import Any
 from torch import nn
 
 _METHODS = ("forward", "training_step", "configure_optimizers")
+_LIBRARIES = ("torch", "pytorch_lightning", "lightning", "lightning_fabric")
 
 
-def recipe(model: nn.Module, loss: object) -> list[Any]:
-    """The modules' plain attributes, the hyperparameters, and the bytecode, since a notebook has no source file."""
+def definition(model: nn.Module, loss: object) -> list[Any]:
+    """The modules' plain attributes, the hyperparameters and the main methods, which a folder's candidates share."""
     attributes = [
         {name: value for name, value in vars(module).items() if not name.startswith("_")} for module in model.modules()
     ]
     return _plain([attributes, getattr(model, "hparams", None), loss, [getattr(model, name) for name in _METHODS]])
+
+
+def all_methods(model: nn.Module) -> list[Any]:
+    """The methods of every class of the user's that `model` is made of. They count as source code."""
+    classes = dict.fromkeys(kind for module in model.modules() for kind in type(module).__mro__)
+    own = (kind for kind in classes if kind.__module__.partition(".")[0] not in _LIBRARIES)
+    return _plain([{name: each for name, each in vars(kind).items() if inspect.isfunction(each)} for kind in own])
 
 
 def _plain(value: Any, depth: int = 8) -> Any:

@@ -1,8 +1,11 @@
 """Keeps one piece of a study's work from affecting another, or the caller."""
 
+import logging
+import os
 import random
 import signal
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -10,9 +13,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from lightning_interventions.reproducibility.determinism import deterministic_kernels
+from lightning_interventions.reproducibility.precision import strict_fp32
 from lightning_interventions.reproducibility.preserve import random_state, set_random_state
 from lightning_interventions.reproducibility.streams import StreamName, stream_seed
 from lightning_interventions.strategy.resume.signals import Interrupted
+
+_LIGHTNING_LOGGERS = ("pytorch_lightning", "lightning_fabric", "lightning.pytorch", "lightning.fabric")
+_IRRELEVANT_WARNINGS = ".*(does not have many workers|validation_step.*val_dataloader|LeafSpec|GPU available but not)"
 
 
 @contextmanager
@@ -21,7 +29,9 @@ def seeded(seed: int, name: StreamName, *position: str) -> Iterator[None]:
     before, value = random_state(), stream_seed(seed, name, *position)
     random.seed(value)
     np.random.seed(value % 2**32)
-    torch.manual_seed(value)
+    torch.default_generator.manual_seed(value)  # torch.manual_seed would also reseed GPUs that are not restored
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed(value)
     try:
         yield
     finally:
@@ -29,14 +39,39 @@ def seeded(seed: int, name: StreamName, *position: str) -> Iterator[None]:
 
 
 @contextmanager
-def stopping_at_once() -> Iterator[None]:
+def exact_and_quiet(threads: int, device: torch.device) -> Iterator[None]:
+    """Repeatable arithmetic, and no banner from Lightning for each candidate's Trainer."""
+    if device.type == "cuda":
+        torch.cuda.init()  # so that `seeded` covers its generator from the start
+    with strict_fp32(threads), deterministic_kernels(), warnings.catch_warnings(), ExitStack() as undo:
+        warnings.filterwarnings("ignore", _IRRELEVANT_WARNINGS)
+        for log in map(logging.getLogger, _LIGHTNING_LOGGERS):
+            if log.level == logging.INFO:
+                undo.callback(log.setLevel, logging.INFO)
+                log.setLevel(logging.WARNING)
+        yield
+
+
+@contextmanager
+def variables_restored(*names: str) -> Iterator[None]:
+    before = {name: os.environ[name] for name in names if name in os.environ}
+    try:
+        yield
+    finally:
+        for name in names:
+            os.environ.pop(name, None)
+        os.environ.update(before)
+
+
+@contextmanager
+def stopping_at_once(signals: tuple[int, ...] = (signal.SIGINT, signal.SIGTERM)) -> Iterator[None]:
     """A study resumes at a whole candidate, so a signal need not wait for the strategy to save a checkpoint."""
 
     def stop(number: int, frame: Any) -> None:
         raise Interrupted(number)
 
     with ExitStack() as handlers:
-        for number in (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ():
-            if signal.getsignal(number) != signal.SIG_IGN:
+        for number in signals if threading.current_thread() is threading.main_thread() else ():
+            if signal.getsignal(number) not in (signal.SIG_IGN, None):
                 handlers.callback(signal.signal, number, signal.signal(number, stop))
         yield

@@ -1,123 +1,123 @@
 """A whole study, from its config to `study.json` and the report."""
 
 import sys
-from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass, field
 
 import torch
 
 from lightning_interventions.console import logger
-from lightning_interventions.experiments.common.checks import Config, as_list
-from lightning_interventions.experiments.common.provenance import versions
-from lightning_interventions.experiments.train.assembly import build_data, build_hardware
-from lightning_interventions.files import as_stored, json_digest, lock_folder, write_json
-from lightning_interventions.report.folder import write_report
+from lightning_interventions.experiments.common.parallel import stop_workers
+from lightning_interventions.memory import available_memory, require_memory
+from lightning_interventions.strategy.devices.hardware import Hardware
 
-from . import candidates
 from .candidate_queue import CandidateQueue
-from .candidates import Candidate
+from .candidates import Candidate, baseline, listed, search_start
+from .command import COMMAND
 from .conclusions import conclusions
-from .config import check_study, study_folder
+from .config import StudyConfig
+from .results import RESULTS, Record
 from .runner import CandidateRunner
 from .search import next_value
-from .store import FORMAT_VERSION, RESULTS, Store
-from .tasks import GaussianTask, ImageTask, Task
+from .store import Store
+from .survey import survey
+from .tasks import Task
+
+WORKER_BYTES = 400 * 2**20
+"""What a process takes to import torch and Lightning."""
+_MANIFEST_ONLY = ("keys", "first_step", "short_names", "checksum")
 
 
-def configured_study(config: Config) -> tuple[dict[str, Any], Path]:
-    """The study on the model and the data that `config` names."""
-    check_study(config)
-    is_gaussian = config["data"]["name"] == "gaussians"
-    return study(config, GaussianTask(config) if is_gaussian else ImageTask(config, build_data(config | {"seed": 0})))
+def study(config: StudyConfig, task: Task) -> Record:
+    """Start or resume the study, and return what `study.json` holds."""
+    hardware, cores = config.hardware.claim(), torch.get_num_threads()
+    logger.info(f"Device    {hardware}\nFolder    {config.study_folder()}")
+    needed = task.memory(hardware.device)
+    require_memory(needed, "Each candidate of this study", "use a smaller model, batch_size or data set")
+    threads = config.threads or task.max_threads or max(cores // (config.workers or 1), 1)
+    found = survey(task, config, hardware) | {"threads": threads}
+    with COMMAND.open_folder(config.study_folder(), fresh=config.fresh) as folder:
+        store = Store(folder, config, found)
+        threads = store.manifest["threads"]
+        workers = _workers(config, hardware, cores // threads, needed)
+        progress_bar = config.progress_bar and workers == 1 and sys.stdout.isatty()
+        queue = CandidateQueue(CandidateRunner(task, config, hardware, threads, progress_bar), store, workers)
+        results = {key: value for key, value in store.manifest.items() if key not in _MANIFEST_ONLY}
+        try:
+            results |= _candidates(config, queue)
+        finally:
+            if workers > 1:
+                stop_workers()
+        results |= conclusions(results["candidates"], results["examples"]["held_out"], config)
+        results = folder.write_json(RESULTS, results | {"config": config.stored()})
+        COMMAND.write_report(folder)
+    return results
 
 
-def study(config: Config, task: Task) -> tuple[dict[str, Any], Path]:
-    """Start or resume it, and return its results and its folder."""
-    store, hardware, cores = Store(study_folder(config), config), build_hardware(config), torch.get_num_threads()
-    logger.info(f"Device    {hardware}\nFolder    {store.path}")
-    runner = CandidateRunner(task, config, hardware, store)
-    survey = runner.survey()
-    with ExitStack() as held:
-        held.callback(lock_folder(store.path).release)
-        threads = config["threads"] or task.threads or max(cores // (config["workers"] or 1), 1)
-        facts = {"threads": threads, "hardware": hardware.record(), "versions": versions()}
-        manifest = store.claim({"fingerprint": json_digest(survey.pop("prints"))} | survey | facts)
-        workers = config["workers"] or (1 if hardware.gpus else max(cores // manifest["threads"], 1))
-        workers = min(workers, candidates.most_at_once(config))  # an idle worker would still load torch
-        shows_bar = config["progress_bar"] and workers == 1 and sys.stdout.isatty()
-        queue = CandidateQueue(replace(runner, threads=manifest["threads"], shows_bar=shows_bar), workers)
-        results = {key: value for key, value in manifest.items() if key != "keys"} | _candidates(config, queue)
-        results |= conclusions(results["candidates"], manifest["examples"]["held_out"], config)
-        results = as_stored(results | {"format_version": FORMAT_VERSION, "config": config})
-        write_json(store.path / RESULTS, results)
-        write_report(store.path)
-    return results, store.path
+def _workers(config: StudyConfig, hardware: Hardware, by_cores: int, bytes_per_candidate: float) -> int:
+    """No more than there are candidates that do not wait for each other, since an idle one would still load torch."""
+    at_once = len(config.seeds) * max(config.candidates_per_seed, len(config.targets) * len(config.families))
+    needed = bytes_per_candidate + WORKER_BYTES
+    if config.workers is None:
+        return 1 if hardware.gpus else max(min(at_once, by_cores, int(available_memory() / needed)), 1)
+    if (workers := min(config.workers, at_once)) > 1:
+        require_memory(workers * needed, f"A study with {workers} workers", "lower workers")
+    return workers
 
 
 @dataclass
 class _Search:
+    """Tunes one key of one family towards a target displacement."""
+
     seed: int
     family: str
     target: float
+    key: str
     trials: list[Candidate] = field(default_factory=list)
 
+    def displacements(self, queue: CandidateQueue) -> dict[float, float | None]:
+        return {trial.setting[self.key]: queue.displacement(trial) for trial in self.trials}
 
-def _candidates(config: Config, queue: CandidateQueue) -> dict[str, Any]:
-    seeds = as_list(config["seed"])
-    queue.complete((candidates.baseline(config, seed) for seed in seeds), "baseline")
-    planned = [
-        candidate
-        for seed in seeds
-        for candidate in (candidates.baseline(config, seed), *candidates.listed(config, seed))
-    ]
+    def add_trial(self, config: StudyConfig, queue: CandidateQueue) -> None:
+        setting = search_start(config, self.family)
+        if self.trials:
+            setting[self.key] = next_value(self.key, self.displacements(queue), self.target, config.tolerance)
+        if setting[self.key] is not None:
+            self.trials.append(Candidate(self.seed, self.family, setting))
+
+    def record(self, queue: CandidateQueue) -> Record:
+        costs = [queue.records[trial]["cost"] for trial in self.trials]
+        return {
+            "seed": self.seed,
+            "family": self.family,
+            "target": self.target,
+            "control": self.key,
+            "trials": [{"value": value, "displacement": moved} for value, moved in self.displacements(queue).items()],
+            "cost": {key: sum(cost[key] for cost in costs) for key in ("steps", "examples", "scoring_batches")},
+        }
+
+
+def _candidates(config: StudyConfig, queue: CandidateQueue) -> Record:
+    queue.complete((baseline(config, seed) for seed in config.seeds), "baseline")
+    planned = [each for seed in config.seeds for each in (baseline(config, seed), *listed(config, seed))]
     queue.complete(planned, "candidate")
 
     searches = [
-        _Search(seed, family, target)
-        for seed in seeds
-        for target in (candidates.targets(config) if config["search"]["trials"] else ())
-        for family in candidates.families(config)
+        _Search(seed, family, target, config.search.key_of(family))
+        for seed in config.seeds
+        for target in (config.targets if config.search.trials else ())
+        for family in config.families
     ]
-    for number in range(1, config["search"]["trials"] + 1):
+    for number in range(1, config.search.trials + 1):
         for search in searches:
-            if (trial := _next_trial(search, config, queue)) is not None:
-                search.trials.append(trial)
+            search.add_trial(config, queue)
         queue.complete((trial for search in searches for trial in search.trials), f"search round {number}")
 
     origins = dict.fromkeys(planned, "listed")
     origins |= {trial: "search" for search in searches for trial in search.trials if trial not in origins}
-    found: dict[str, Any] = {"candidates": [], "diverged": []}
-    for candidate, origin in origins.items():
-        record = dict(queue.records[candidate])
-        names = {"name": candidate.name, "label": candidate.label, "family": candidate.family, "seed": candidate.seed}
-        where = {"setting": candidate.setting, "origin": origin}
+    found: Record = {"candidates": [], "diverged": []}
+    for each, origin in origins.items():
+        record = dict(queue.records[each])
+        names = {"name": queue.store.name(each), "label": each.label, "family": each.family, "seed": each.seed}
+        where = {"setting": each.setting, "origin": origin}
         found["diverged" if record.pop("diverged") else "candidates"].append(names | where | record)
-    return found | {"searches": [_search_record(search, config, queue) for search in searches]}
-
-
-def _displacements(search: _Search, config: Config, queue: CandidateQueue) -> dict[float, float | None]:
-    control, records = config["search"][search.family], queue.records
-    return {t.setting[control]: records[t].get("budget", {}).get(config["match_on"]) for t in search.trials}
-
-
-def _next_trial(search: _Search, config: Config, queue: CandidateQueue) -> Candidate | None:
-    control, setting = config["search"][search.family], candidates.search_start(config, search.family)
-    if search.trials:
-        tried = _displacements(search, config, queue)
-        setting[control] = next_value(control, tried, search.target, config["tolerance"])
-    return None if setting[control] is None else Candidate(search.seed, search.family, setting)
-
-
-def _search_record(search: _Search, config: Config, queue: CandidateQueue) -> dict[str, Any]:
-    costs = [queue.records[trial]["cost"] for trial in search.trials]
-    tried = _displacements(search, config, queue)
-    return {
-        "seed": search.seed,
-        "family": search.family,
-        "target": search.target,
-        "control": config["search"][search.family],
-        "trials": [{"value": value, "displacement": moved} for value, moved in tried.items()],
-        "cost": {key: sum(cost[key] for cost in costs) for key in ("steps", "examples", "scoring_batches")},
-    }
+    return found | {"searches": [search.record(queue) for search in searches]}

@@ -1,73 +1,93 @@
-"""A study's folder. Each candidate is filed under its own setting, so a rerun finds whatever is finished."""
+"""A study's folder. Each candidate is stored under its own setting, so a rerun finds whatever is finished."""
 
-from dataclasses import dataclass
+import hashlib
 from pathlib import Path
-from typing import Any
 
-from lightning_interventions.errors import InterventionError
-from lightning_interventions.experiments.common.checks import Config, changes, keys_apart_from
-from lightning_interventions.experiments.common.own_folder import require_own, start_afresh
-from lightning_interventions.files import as_stored, atomic_write, json_digest, read_json, write_json
+from lightning_interventions.experiments.common.identity import changes, keys_apart_from
+from lightning_interventions.experiments.common.output_folder import OutputFolder
+from lightning_interventions.experiments.common.report_files import PAGE
+from lightning_interventions.files import json_digest
 
-from .candidates import Candidate
-from .config import baseline_keys
-from .results import FORMAT_VERSION, RESULTS
+from .candidate_file import CandidateFile
+from .candidates import HASH_DIGITS, Candidate
+from .config import StudyConfig
+from .first_step import first_step_changes
+from .results import MANIFEST, MEASUREMENTS, RESULTS, Record
 
-MANIFEST = "baseline.json"
+FORMAT_1_HASH_DIGITS = 8
 
 
-@dataclass(frozen=True)
 class Store:
-    path: Path
-    config: Config
+    def __init__(self, folder: OutputFolder, config: StudyConfig, found: Record) -> None:
+        """Start a study of the baseline that `found` describes, or go on with one. Another baseline is an error."""
+        self.folder, self.config = folder, config
+        folder.require_free([RESULTS.name, PAGE])
+        earlier, results = folder.read_json(MANIFEST), folder.read_json(RESULTS)
+        self.manifest = found | {"keys": config.baseline_identity(), "short_names": {}}
+        if earlier and (results or self._checkpoints()):
+            self.manifest = self._resumed(earlier, self.manifest)
+        if self.manifest["short_names"] is None:
+            self.manifest["short_names"] = self._short_names(results)
+        self.manifest = folder.write_json(MANIFEST, self.manifest)
+        self._baseline_hash = json_digest([self.manifest["keys"], self.manifest["fingerprint"]])
+        measures = {"stress": config.stress.values(), "challenge": config.challenge}
+        self._measures_hash = json_digest(keys_apart_from(measures | {"certificate": config.certificate.values()}, ()))
 
-    def claim(self, manifest: dict[str, Any]) -> dict[str, Any]:
-        """The manifest of the study that is already here, or else `manifest`. Another study's folder is refused."""
-        file = self.path / MANIFEST
-        require_own(self.path, MANIFEST, ("candidates",))
-        if file.exists() and self.config["fresh"]:
-            start_afresh(self.path, (RESULTS, "candidates", MANIFEST))
-        elif file.exists() and "fingerprint" not in read_json(file, FORMAT_VERSION):
-            raise InterventionError(f"{file} is not a study's: choose another out=.")
-        if not any(self.path.glob("candidates/*/*.ckpt")) and not (self.path / RESULTS).exists():
-            write_json(file, {"format_version": FORMAT_VERSION, "keys": baseline_keys(self.config)} | manifest)
-        earlier = read_json(file, FORMAT_VERSION)
-        before, now = (
-            keys | {"the device": each["hardware"]["device"]}
-            for keys, each in ((earlier["keys"], earlier), (baseline_keys(self.config), manifest))
-        )
-        if (changed := changes(before, now)) or earlier["fingerprint"] != manifest["fingerprint"]:
-            raise InterventionError(
-                f"{self.path} holds a study of another baseline ({'; '.join(changed) or 'the model or data differs'}): "
-                "choose another out=, or add fresh=true to set it aside."
-            )
-        if (latest := earlier.get("resumed_with", earlier["source"]))["sha256"] != manifest["source"]["sha256"]:
-            if not self.config["resume"]:
-                raise InterventionError(
-                    f"The source code has changed since the study in {self.path} began: add resume=true to keep "
-                    "its candidates all the same, or fresh=true to set them aside and start again."
-                )
-            earlier["resumed_with"] = latest | manifest["source"]
-            write_json(file, earlier)
-        return earlier
+    def name(self, candidate: Candidate) -> str:
+        """A candidate from format 1 keeps its short name, which no other setting may then take."""
+        short, owners = candidate.name[: FORMAT_1_HASH_DIGITS - HASH_DIGITS], self.manifest["short_names"]
+        if short in owners and owners[short] is None:
+            owners[short] = candidate.name
+            self.folder.write_json(MANIFEST, self.manifest)
+        return short if owners.get(short) == candidate.name else candidate.name
 
-    def checkpoint(self, candidate: Candidate) -> Path:
-        return self.path / "candidates" / f"seed-{candidate.seed}" / f"{candidate.name}.ckpt"
+    def checkpoint(self, candidate: Candidate) -> CandidateFile:
+        owner = json_digest([self._baseline_hash, candidate.seed, candidate.name])
+        path = self.folder.path / f"{self._stem(candidate)}.ckpt"
+        return CandidateFile(path, owner, may_lack_checksum=self.name(candidate) != candidate.name)
 
-    def read(self, candidate: Candidate) -> dict[str, Any] | None:
-        if not (self._record(candidate).exists() and self.checkpoint(candidate).exists()):
-            return None
-        return read_json(self._record(candidate), FORMAT_VERSION)["candidate"]
+    def read(self, candidate: Candidate) -> Record | None:
+        """The candidate's record, if it was measured in this way from the very checkpoint that is stored now."""
+        stored = self.folder.read_json(MEASUREMENTS, self._measurements(candidate))
+        if stored and self.checkpoint(candidate).path.is_file() and stored["measured_from"] == self._origin(candidate):
+            return stored["candidate"]
+        return None
 
-    def write(self, candidate: Candidate, record: dict[str, Any], checkpoint: bytes | None) -> dict[str, Any]:
+    def write(self, candidate: Candidate, record: Record, checkpoint: bytes | None) -> Record:
         """Returns the record as `read` will."""
         if checkpoint is not None:
-            with atomic_write(self.checkpoint(candidate)) as file:
-                file.write(checkpoint)
-        write_json(self._record(candidate), {"format_version": FORMAT_VERSION, "candidate": record})
-        return as_stored(record)
+            self.folder.write(f"{self._stem(candidate)}.ckpt", checkpoint)
+        content = {"measured_from": self._origin(candidate), "candidate": record}
+        return self.folder.write_json(MEASUREMENTS, content, self._measurements(candidate))["candidate"]
 
-    def _record(self, candidate: Candidate) -> Path:
+    def _resumed(self, earlier: Record, now: Record) -> Record:
+        before, after = (each["keys"] | {"the device": each["hardware"]["device"]} for each in (earlier, now))
+        is_same = earlier["fingerprint"] == now["fingerprint"]
+        others = first_step_changes(earlier, now) if is_same else ["the model or data differs"]
+        self.folder.require_same(changes(before, after) or others, "a study of another baseline")
+        latest = earlier.get("resumed_with", earlier["source"])
+        if self.folder.require_same_source(latest, now["source"], self.config.resume):
+            earlier["resumed_with"] = now["source"]
+        return earlier | {"first_step": earlier["first_step"] or now["first_step"]}
+
+    def _short_names(self, results: Record | None) -> dict[str, str | None]:
+        """Format 1 named a candidate by 32 bits of its hash. Only its `study.json` says which setting has a name."""
+        records = [*results["candidates"], *results["diverged"]] if results else []
+        known = {each["name"]: Candidate(each["seed"], each["family"], each["setting"]).name for each in records}
+        return {path.stem: known.get(path.stem) for path in self._checkpoints()}
+
+    def _checkpoints(self) -> list[Path]:
+        return sorted(self.folder.path.glob("candidates/seed-*/*.ckpt"))
+
+    def _stem(self, candidate: Candidate) -> str:
+        return f"candidates/seed-{candidate.seed}/{self.name(candidate)}"
+
+    def _measurements(self, candidate: Candidate) -> str:
         """Other measurements of the same weights get a file of their own."""
-        measures = keys_apart_from({key: self.config[key] for key in ("stress", "challenge", "certificate")}, ())
-        return self.checkpoint(candidate).with_suffix(f".{json_digest(measures)[:8]}.json")
+        return f"{self._stem(candidate)}.{self._measures_hash[:16]}.json"
+
+    def _origin(self, candidate: Candidate) -> str:
+        checkpoint = self.checkpoint(candidate)
+        with checkpoint.path.open("rb") as file:
+            content_hash = hashlib.file_digest(file, "sha256").hexdigest()
+        return json_digest([checkpoint.owner, self._measures_hash, content_hash])

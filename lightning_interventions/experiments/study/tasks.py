@@ -1,8 +1,9 @@
 """What a study runs on: a way to build the model, and its data."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -10,23 +11,36 @@ from torch import Tensor
 from torch.nn import functional
 from typing_extensions import override
 
+from lightning_interventions.console import logger
 from lightning_interventions.data.datamodule import ImageDataModule
 from lightning_interventions.data.gaussians import CENTRES, ShuffledPoints, draw_gaussians
-from lightning_interventions.experiments.common.checks import Config
+from lightning_interventions.errors import InterventionError
 from lightning_interventions.experiments.study.packed.learner import PackedLearner
+from lightning_interventions.models.depth import blocks_per_stage
 from lightning_interventions.models.learner import Learner
 from lightning_interventions.models.mlp import MLP, WIDTHS
 from lightning_interventions.models.resnet import ResNet
 from lightning_interventions.reproducibility.streams import stream_seed
 
-from .config import model_name
+from .config import GaussianData, StudyConfig, UserData
+from .isolation import seeded
+
+Loss = Callable[[Any, Any], Tensor]
+"""A function of the model and a batch."""
 
 HELD_OUT_BATCH = 250
+RESNET_DEPTH = 20
+# Measured peaks. A weight's bytes include its gradient, moments, scores, checkpoints and the certificate's copy.
+BYTES_PER_WEIGHT = 70
+BYTES_PER_ACTIVATION = 16
+BYTES_PER_POINT = 100
+BYTES_PER_BATCH = 1000
 
 
 class Task(ABC):
-    threads: int | None = None
-    """The most that a candidate can put to use."""
+    max_threads: int | None = None
+    """The most that one candidate can put to use."""
+    user_loss: Loss | None = None
 
     @abstractmethod
     def model(self, seed: int, device: torch.device) -> Any:
@@ -39,40 +53,67 @@ class Task(ABC):
     @abstractmethod
     def held_out(self, seed: int) -> Iterable[Any]: ...
 
+    @abstractmethod
+    def memory(self, device: torch.device) -> float:
+        """About how many bytes of the host's memory one candidate takes."""
+
     def centres(self) -> Iterable[Any] | None:
         """The classes' noise-free inputs, if the task has any."""
         return None
 
-    def recipe(self, model: Any) -> list[Any]:
-        """What decides the training and is in neither the config, the weights nor the data, as JSON values."""
-        return []
+    def data_record(self) -> dict[str, Any] | None:
+        """Where the data came from, if the task knows."""
+        return None
+
+    def seeded_model(self, seed: int, device: torch.device) -> Any:
+        with seeded(seed, "init"):
+            return self.model(seed, device).to(device)
 
     def loss(self, model: Any, batch: Any) -> Tensor:
         """For regrowth's scores."""
+        if self.user_loss is not None:
+            return self.user_loss(model, batch)
         return functional.cross_entropy(model(batch[0]), batch[1].long())
+
+
+def configured_task(config: StudyConfig) -> Task:
+    if isinstance(config.data, UserData):
+        raise InterventionError("data.name=own stands for the loaders that `run_study` is given: choose another data=.")
+    if isinstance(config.data, GaussianData):
+        return GaussianTask(config, config.data)
+    images = config.data.datamodule(config.batch_size, seed=0)
+    logger.info(f"Data      {images.data.split}")
+    return ImageTask(config, images)
 
 
 @dataclass
 class GaussianTask(Task):
-    config: Config
-    threads = 1
+    config: StudyConfig
+    data: GaussianData
+    max_threads = 1
 
     @override
     def model(self, seed: int, device: torch.device) -> Learner:
-        network, is_tuned = MLP(widths=self.config["widths"] or WIDTHS, seed=seed), self.config["execution"] != "eager"
-        if is_tuned and device.type == "cpu" and self.config["sites"] is None:
+        network, is_tuned = MLP(widths=self.config.widths or WIDTHS, seed=seed), self.config.execution != "eager"
+        if is_tuned and device.type == "cpu" and self.config.sites is None:
             return PackedLearner(network)
         return Learner(network, fused=is_tuned)
 
     @override
     def batches(self, seed: int, purpose: str) -> ShuffledPoints:
-        points = draw_gaussians(self.config["data"]["train_size"], seed, "train")
-        return ShuffledPoints(*points, self.config["batch_size"], stream_seed(seed, "data", purpose))
+        points = draw_gaussians(self.data.train_size, seed, "train")
+        return ShuffledPoints(*points, self.config.batch_size, stream_seed(seed, "data", purpose))
 
     @override
     def held_out(self, seed: int) -> list[tuple[Tensor, Tensor]]:
-        points, labels = draw_gaussians(self.config["data"]["test_size"], seed, "held out")
+        points, labels = draw_gaussians(self.data.test_size, seed, "held out")
         return list(zip(points.split(HELD_OUT_BATCH), labels.split(HELD_OUT_BATCH), strict=True))
+
+    @override
+    def memory(self, device: torch.device) -> float:
+        train_size, batch_size = self.data.train_size, min(self.config.batch_size, self.data.train_size)
+        points = BYTES_PER_POINT * (train_size + self.data.test_size) + BYTES_PER_BATCH * (train_size // batch_size)
+        return points + _mlp_memory([2, *(self.config.widths or WIDTHS), len(CENTRES)], batch_size)
 
     @override
     def centres(self) -> list[tuple[Tensor, Tensor]]:
@@ -81,24 +122,50 @@ class GaussianTask(Task):
 
 @dataclass
 class ImageTask(Task):
-    config: Config
-    source: ImageDataModule
+    config: StudyConfig
+    images: ImageDataModule
 
     @override
     def model(self, seed: int, device: torch.device) -> Learner:
-        config, data, is_tuned = self.config, self.source.data, self.config["execution"] != "eager"
-        if model_name(config) == "mlp":
-            inputs = data.channels * data.size**2
-            return Learner(MLP(inputs, len(data.classes), config["widths"] or WIDTHS, seed), fused=is_tuned)
-        network: Any = ResNet(config["depth"] or 20, len(data.classes), data.channels, seed)
+        data, is_tuned = self.images.data, self.config.execution != "eager"
+        if self.config.model_name == "mlp":
+            inputs, *widths, classes = self._mlp_widths
+            return Learner(MLP(inputs, classes, widths, seed), fused=is_tuned)
+        network: Any = ResNet(self.config.depth or RESNET_DEPTH, len(data.classes), data.channels, seed)
         if is_tuned and device.type == "cpu":
             network.to(memory_format=torch.channels_last)
         return Learner(network, fused=is_tuned)
 
     @override
     def batches(self, seed: int, purpose: str) -> Iterable[Any]:
-        return replace(self.source.train_dataloader(), seed=stream_seed(seed, "data", purpose))
+        return replace(self.images.train_dataloader(), seed=stream_seed(seed, "data", purpose))
 
     @override
     def held_out(self, seed: int) -> Iterable[Any]:
-        return self.source.test_dataloader()
+        return self.images.test_dataloader()
+
+    @override
+    def memory(self, device: torch.device) -> float:
+        data = self.images.data
+        batch_size = min(self.config.batch_size, max(len(data.train), len(data.test))) if device.type == "cpu" else 0
+        if self.config.model_name == "mlp":
+            return _mlp_memory(self._mlp_widths, batch_size)
+        blocks = blocks_per_stage(self.config.depth or RESNET_DEPTH)
+        stages = [(16, data.size), (32, data.size // 2), (64, data.size // 4)]
+        weights = sum(9 * channels**2 for channels, _ in stages)
+        activations = batch_size * sum(channels * size**2 for channels, size in stages)
+        return 2 * blocks * (BYTES_PER_WEIGHT * weights + BYTES_PER_ACTIVATION * activations)
+
+    @override
+    def data_record(self) -> dict[str, Any]:
+        return self.images.data.record()
+
+    @property
+    def _mlp_widths(self) -> list[int]:
+        data = self.images.data
+        return [data.channels * data.size**2, *(self.config.widths or WIDTHS), len(data.classes)]
+
+
+def _mlp_memory(widths: Sequence[int], batch_size: int) -> float:
+    weights = sum(inputs * outputs for inputs, outputs in pairwise(widths))
+    return BYTES_PER_WEIGHT * weights + BYTES_PER_ACTIVATION * batch_size * sum(widths)

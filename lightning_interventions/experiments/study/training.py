@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from pytorch_lightning import Callback, Trainer
-from torch.nn.modules.batchnorm import _BatchNorm
 from typing_extensions import override
 
 from lightning_interventions._compat.namespaces import lightning_part
@@ -14,13 +13,15 @@ from lightning_interventions.callbacks import Modulation, NoiseSchedule, Pruning
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.evidence.budgets import Cost
 from lightning_interventions.evidence.measuring import labelled
-from lightning_interventions.experiments.common.checks import Config
+from lightning_interventions.experiments.common.trainer import build_trainer
 from lightning_interventions.experiments.study.packed.learner import PackedLearner
+from lightning_interventions.layers.kinds import BatchNorm
 from lightning_interventions.strategy.devices.hardware import Hardware
-from lightning_interventions.strategy.strategies import InterventionStrategy
 
-from .candidates import BASELINE, Candidate
+from .candidates import Candidate
+from .config import StudyConfig
 from .isolation import seeded, stopping_at_once
+from .results import BASELINE
 from .tasks import Task
 
 
@@ -30,14 +31,19 @@ class TrainingCost:
 
     cost: Cost = field(default_factory=Cost)
     noise: list[float] = field(default_factory=list)
-    zero_score_births: int = 0
+    grown_with_zero_score: int = 0
 
 
-def train(model: Any, candidate: Candidate, task: Task, config: Config, hardware: Hardware, bar: bool) -> TrainingCost:
+def train(
+    model: Any, candidate: Candidate, task: Task, config: StudyConfig, hardware: Hardware, progress_bar: bool
+) -> TrainingCost:
     purpose = "baseline" if candidate.family == BASELINE else "branch"  # so all candidates meet the same batches
     intervention = _intervention(candidate, task, config)
-    counter = StepCounter(intervention, candidate.setting["lr"])
-    trainer = _trainer(model, [intervention, counter], candidate.setting["epochs"], hardware, bar)
+    counter = StepCounter(intervention)
+    callbacks = [intervention, counter, *([] if candidate.lr is None else [FixedLearningRate(candidate.lr)])]
+    trainer = build_trainer(
+        model, hardware, epochs=candidate.epochs, callbacks=callbacks, progress_bar=progress_bar, limit_val_batches=0
+    )
     batches = task.batches(candidate.seed, purpose)
     with seeded(candidate.seed, "data", purpose), stopping_at_once():
         try:
@@ -63,7 +69,7 @@ def train(model: Any, candidate: Candidate, task: Task, config: Config, hardware
 
 def refresh_statistics(model: Any, seed: int, task: Task, device: torch.device) -> None:
     """Pruning makes BatchNorm's statistics stale. Any training repairs them, and would get the credit for it."""
-    norms = [each for each in model.modules() if isinstance(each, _BatchNorm) and each.training]
+    norms = [each for each in model.modules() if isinstance(each, BatchNorm) and each.training]
     if not norms:
         return
     model.to(device).eval()
@@ -75,14 +81,14 @@ def refresh_statistics(model: Any, seed: int, task: Task, device: torch.device) 
             model(inputs.to(device))
 
 
-def _intervention(candidate: Candidate, task: Task, config: Config) -> Any:
-    setting, covered = candidate.setting, {key: config[key] for key in ("include", "exclude")}
+def _intervention(candidate: Candidate, task: Task, config: StudyConfig) -> Any:
+    setting, covered = candidate.setting, {"include": config.include, "exclude": config.exclude}
     if candidate.family == BASELINE:
-        return Pruning(setting["sparsity"], at="100%", allocation=config["allocation"], **covered)
+        return Pruning(config.sparsity, at="100%", allocation=config.allocation, **covered)
     if candidate.family == "noise":
-        return NoiseSchedule(setting["start"], setting["end"], sites=config["sites"], seed=candidate.seed)
+        return NoiseSchedule(setting["start"], setting["end"], sites=config.sites, seed=candidate.seed)
     if candidate.family == "modulation":
-        return Modulation(setting["damping"], setting["activation"], sites=config["sites"])
+        return Modulation(setting["damping"], setting["activation"], sites=config.sites)
     return Regrowth(
         setting["fraction"],
         score="gradient" if candidate.family == "regrowth" else "signed",
@@ -96,48 +102,41 @@ def _intervention(candidate: Candidate, task: Task, config: Config) -> Any:
     )
 
 
-def _trainer(model: Any, callbacks: list[Any], epochs: int, hardware: Hardware, bar: bool) -> Trainer:
-    """From the same copy of Lightning as the model."""
-    bars = [lightning_part(model, "callbacks").TQDMProgressBar()] if bar else []
-    return lightning_part(model, "trainer").Trainer(
-        strategy=InterventionStrategy(hardware),
-        accelerator=hardware.device.type,
-        devices=1,
-        plugins=[lightning_part(model, "plugins.environments").LightningEnvironment()],
-        max_epochs=epochs,
-        callbacks=[*callbacks, *bars],
-        limit_val_batches=0,
-        logger=False,
-        enable_checkpointing=False,
-        enable_progress_bar=bar,
-        enable_model_summary=False,
-    )
-
-
 class StepCounter(Callback):
-    """Holds the optimizers at the phase's rate, if it has one, and counts what the phase really did."""
+    """Counts what the phase really did."""
 
-    def __init__(self, intervention: Any, rate: float | None) -> None:
-        self.intervention, self.rate = intervention, rate
+    def __init__(self, intervention: Any) -> None:
+        self.intervention = intervention
         self.noise: list[float] = []
         """Sigma at each optimizer step."""
         self.examples = 0
-        self._groups: list[tuple[dict[str, Any], float]] = []
 
     @override
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         for optimizer in trainer.optimizers:
             optimizer.register_step_post_hook(lambda *_: self.noise.append(getattr(self.intervention, "sigma", 0.0)))
-        if self.rate is not None:
-            for scheduler in trainer.lr_scheduler_configs:
-                scheduler.frequency = sys.maxsize  # never due: it may end before the phase does, or need validation
-            # The fastest group gets the rate, and the others keep their proportion to it.
-            groups = [group for optimizer in trainer.optimizers for group in optimizer.param_groups]
-            own = [float(group.get("initial_lr", group["lr"])) for group in groups]
-            self._groups = [(group, self.rate * (rate / max(own))) for group, rate in zip(groups, own, strict=True)]
 
     @override
     def on_train_batch_start(self, trainer: Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:
         self.examples += len(batch[1])
-        for group, rate in self._groups:
-            group["lr"] = rate
+
+
+class FixedLearningRate(Callback):
+    """Holds the fastest parameter group at `lr`, and the others in their proportion to it."""
+
+    def __init__(self, lr: float) -> None:
+        self.lr = lr
+        self._groups: list[tuple[dict[str, Any], float]] = []
+
+    @override
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        for scheduler in trainer.lr_scheduler_configs:
+            scheduler.frequency = sys.maxsize  # never due: it may end before the phase does, or need validation
+        groups = [group for optimizer in trainer.optimizers for group in optimizer.param_groups]
+        own = [float(group.get("initial_lr", group["lr"])) for group in groups]
+        self._groups = [(group, self.lr * (lr / max(own))) for group, lr in zip(groups, own, strict=True)]
+
+    @override
+    def on_train_batch_start(self, trainer: Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:
+        for group, lr in self._groups:
+            group["lr"] = lr

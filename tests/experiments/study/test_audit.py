@@ -13,14 +13,13 @@ from lightning_interventions.callbacks import Pruning, Regrowth
 from lightning_interventions.data.gaussians import draw_gaussians
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.evidence import accuracy, match
-from lightning_interventions.experiments.study.config import check_study
 from lightning_interventions.experiments.study.evaluation import prune
 from lightning_interventions.models.learner import Learner
 from lightning_interventions.models.mlp import MLP
 from lightning_interventions.report import write_report
 from lightning_interventions.sparsity.updates import by_fraction, to_sparsity
 
-BY_LAYER = {"include": None, "exclude": None, "allocation": "layer"}
+BY_LAYER = compose("allocation=layer")
 BATCHES = [draw_gaussians(64, seed, "train") for seed in range(2)]
 
 
@@ -81,7 +80,7 @@ def test_global_allocation_ranks_across_layers(tmp_path, folder, results):
     assert by_layer == [16, 320, 160, 16] and sum(together) == 512 and together[0] > 2 * by_layer[0]
 
 
-def test_the_norm_the_targets_and_the_rate_grid_all_act(tmp_path):
+def test_the_norm_the_targets_and_the_learning_rate_grid_all_act(tmp_path):
     keys = ("regrowth=null", "noise.lr=[0.0001,0.001]", "search.trials=0")
     slow, fast = (each for each in tiny_study(tmp_path, *keys[:2])["candidates"] if each["family"] == "noise")
     assert fast["budget"]["weight_displacement"] > 5 * slow["budget"]["weight_displacement"]
@@ -90,7 +89,7 @@ def test_the_norm_the_targets_and_the_rate_grid_all_act(tmp_path):
         (found,) = tiny_study(tmp_path, *keys, f"target={target}", f"match_on={norm}")["matches"]
         assert (found["target"], "noise" in found["missing"]) == (target, missing)
     with pytest.raises(InterventionError, match=r"search\.noise would have no effect"):
-        check_study(compose("search.noise=epochs"))
+        compose("search.noise=epochs")
 
 
 def test_each_sparsity_names_its_stage(results):

@@ -6,17 +6,18 @@ from study_support import tiny_study
 
 from lightning_interventions.experiments.study import runner
 from lightning_interventions.experiments.study.conclusions import conclusions
+from lightning_interventions.experiments.study.config import StudyConfig
 from lightning_interventions.experiments.study.report.summary import summary
 from lightning_interventions.experiments.study.search import next_value
 
-BY_RATE = ("search.regrowth=lr", "search.modulation=lr", "regrowth.fraction=0.02")
+BY_LR = ("search.regrowth=lr", "search.modulation=lr", "regrowth.fraction=0.02")
 
 
-def searched(control, start, response, target):
+def searched(key, start, response, target):
     tried, value = {}, start
     while value is not None and len(tried) < 30:
         tried[value] = response(value)
-        value = next_value(control, tried, target, 0.05)
+        value = next_value(key, tried, target, 0.05)
     return tried
 
 
@@ -45,14 +46,14 @@ def test_a_response_in_proportion_to_the_rate_takes_few_trials_however_far_the_t
 
 
 @pytest.mark.parametrize("target", [1e-9, 10])
-def test_the_search_stops_at_the_end_of_a_controls_range(target):
+def test_the_search_stops_at_the_end_of_a_keys_range(target):
     tried = searched(*RESPONSES["linear"], target)
     assert len(tried) == 3 and list(tried)[-1] == (target > 1)
 
 
 @pytest.fixture(scope="module")
 def results(tmp_path_factory):
-    return tiny_study(tmp_path_factory.mktemp("study"), *BY_RATE, "target=0.004", "seed=[0,1,2]")
+    return tiny_study(tmp_path_factory.mktemp("study"), *BY_LR, "target=0.004", "seed=[0,1,2]")
 
 
 def test_a_target_is_matched_and_ranked_and_its_search_is_counted(results):
@@ -91,7 +92,9 @@ def test_seeds_that_tie_exactly_do_not_prove_the_least_difference(results, lead,
         accuracy = (200 + each["seed"] + lead * (each["family"] == "regrowth")) / 400
         return each | {"acute": dict.fromkeys(each["acute"], accuracy)}
 
-    first = conclusions(list(map(tied, results["candidates"])), 400, results["config"])["across_seeds"][0]
+    first = conclusions(list(map(tied, results["candidates"])), 400, StudyConfig.parse(results["config"]))[
+        "across_seeds"
+    ][0]
     assert (first["families"][0], first["outcome"], first["verdict"]) == ("regrowth", "acute.combined", verdict)
     assert first["upper"] - lead / 400 == pytest.approx(stats.t.isf(0.05 / 54, 2) / 3 / 400)
 
@@ -103,7 +106,7 @@ def test_the_search_ignores_the_held_out_data_and_the_listed_candidates(tmp_path
         return (found := evaluate(*arguments)) | {"acute": dict.fromkeys(found["acute"], 0.5)}
 
     monkeypatch.setattr(runner, "evaluate", scrambled)
-    other = tiny_study(tmp_path, *BY_RATE, "target=0.004", "modulation.damping=[0.5]", "data.test_size=9")
+    other = tiny_study(tmp_path, *BY_LR, "target=0.004", "modulation.damping=[0.5]", "data.test_size=9")
     assert other["searches"] == results["searches"][:3]
 
 
@@ -115,7 +118,7 @@ def test_an_unreachable_target_is_unmatched_and_ranks_nothing(tmp_path):
 
 
 def test_limits_come_before_matching_and_a_calibration_raises_the_bar(tmp_path):
-    keys = (*BY_RATE, "target=0.004")
+    keys = (*BY_LR, "target=0.004")
     (limited,) = tiny_study(tmp_path, *keys, "limits.births=0")["matches"]
     assert (limited["missing"], limited["nearest"]["regrowth"]) == (["regrowth"], None)
     found = tiny_study(tmp_path, *keys, "calibration.slope=100", "calibration.error=0.01")

@@ -18,7 +18,7 @@ def masked_mlp(widths, densities):
     for weight in weights.values():
         weight.data *= 3
     pairs = zip(weights.items(), densities, strict=True)
-    set_masks(model, {name: torch.rand(each.shape, generator=generator) < share for (name, each), share in pairs})
+    set_masks(model, {name: torch.rand(each.shape, generator=generator) < density for (name, each), density in pairs})
     return model
 
 

@@ -64,7 +64,7 @@ def test_a_stored_candidate_opens_with_its_masks_and_modulation(results):
 
 def test_a_newer_study_is_refused(tmp_path, results):
     with pytest.raises(NewerFormatError):
-        report(tmp_path, results | {"format_version": 2})
+        report(tmp_path, results | {"format_version": 3})
 
 
 def test_a_sentence_counts_the_seeds_in_which_each_order_is_certified(results):

@@ -7,24 +7,10 @@ import pytest
 from study_support import TINY, tiny_study
 
 from lightning_interventions.errors import InterventionError
-from lightning_interventions.experiments.study import runner
-from lightning_interventions.files import lock_folder
+from lightning_interventions.experiments.study.results import MANIFEST
 
 SMALL = ("regrowth=null", "noise=null")
 MEASURED = ("candidates", "searches", "matches", "rankings", "across_seeds", "radius")
-
-
-@pytest.fixture
-def trained(monkeypatch):
-    """The families that are trained from now on."""
-    families, train = [], runner.train
-
-    def recording(model, candidate, *arguments):
-        families.append(candidate.family)
-        return train(model, candidate, *arguments)
-
-    monkeypatch.setattr(runner, "train", recording)
-    return families
 
 
 def test_a_killed_parallel_study_resumes_to_the_numbers_of_a_whole_serial_one(tmp_path, trained):
@@ -66,30 +52,11 @@ def test_another_baseline_is_refused_and_fresh_sets_the_first_aside(tmp_path):
 def test_changed_source_needs_resume_and_is_recorded(tmp_path):
     tiny_study(tmp_path, *SMALL)
     manifest = json.loads((tmp_path / "baseline.json").read_text())
-    (tmp_path / "baseline.json").write_text(json.dumps(manifest | {"source": {"sha256": "older"}}))
+    (tmp_path / "baseline.json").write_bytes(MANIFEST.encode(manifest | {"source": {"sha256": "older"}}))
     with pytest.raises(InterventionError, match="source code has changed"):
         tiny_study(tmp_path, *SMALL)
     tiny_study(tmp_path, *SMALL, "resume=true")
     assert tiny_study(tmp_path, *SMALL)["resumed_with"] == manifest["source"]
-
-
-def test_a_busy_foreign_or_damaged_folder_is_refused(tmp_path):
-    (tmp_path / "foreign" / "figures").mkdir(parents=True)
-    with pytest.raises(InterventionError, match="holds figures"):
-        tiny_study(tmp_path / "foreign", *SMALL, "fresh=true")
-    (tmp_path / "baseline.json").write_text("[0.9]")
-    with pytest.raises(InterventionError, match="is not ours"):
-        tiny_study(tmp_path, *SMALL)
-    assert (tmp_path / "baseline.json").read_text() == "[0.9]"
-    lock = lock_folder(tmp_path / "own")
-    with pytest.raises(InterventionError, match="Another process"):
-        tiny_study(tmp_path / "own", *SMALL)
-    lock.release()
-    tiny_study(tmp_path / "own", *SMALL)
-    (checkpoint,) = tmp_path.glob("own/candidates/seed-0/pruned*.ckpt")
-    checkpoint.write_bytes(checkpoint.read_bytes()[:-100])
-    with pytest.raises(InterventionError, match="damaged"):
-        tiny_study(tmp_path / "own", "regrowth=null")
 
 
 def test_a_diverged_candidate_is_set_apart_and_a_diverged_baseline_stops_the_study(tmp_path):

@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from lightning_interventions.console import counted
-from lightning_interventions.experiments.study.results import FORMAT_VERSION, RESULTS
-from lightning_interventions.files import read_json
+from lightning_interventions.experiments.study.results import RESULTS
 from lightning_interventions.report.blocks import Block, Heading, Page, Table, Text
 
 from . import comparisons, figures, tables
@@ -13,7 +12,7 @@ from .verdicts import verdicts
 
 
 def page(folder: Path) -> Page:
-    study = Study(read_json(folder / RESULTS, FORMAT_VERSION))
+    study = Study(RESULTS.read(folder / RESULTS.name))
     blocks: list[Block] = [
         Text(_introduction(study)),
         *verdicts(study),
