@@ -16,10 +16,9 @@ from lightning_interventions.data.datamodule import ImageDataModule
 from lightning_interventions.data.gaussians import CENTRES, ShuffledPoints, draw_gaussians
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.experiments.study.packed.learner import PackedLearner
-from lightning_interventions.models.depth import blocks_per_stage
 from lightning_interventions.models.learner import Learner
 from lightning_interventions.models.mlp import MLP, WIDTHS
-from lightning_interventions.models.resnet import ResNet
+from lightning_interventions.models.resnet import ResNet, activations_per_image, convolution_weights
 from lightning_interventions.reproducibility.streams import stream_seed
 
 from .config import GaussianData, StudyConfig, UserData
@@ -30,9 +29,10 @@ Loss = Callable[[Any, Any], Tensor]
 
 HELD_OUT_BATCH = 250
 RESNET_DEPTH = 20
-# Measured peaks. A weight's bytes include its gradient, moments, scores, checkpoints and the certificate's copy.
+# These err on the low side, so that a study which fits is not refused. A weight's bytes include its gradient, its
+# moments, its scores and the checkpoints.
 BYTES_PER_WEIGHT = 70
-BYTES_PER_ACTIVATION = 16
+BYTES_PER_ACTIVATION = 12
 BYTES_PER_POINT = 100
 BYTES_PER_BATCH = 1000
 
@@ -150,11 +150,9 @@ class ImageTask(Task):
         batch_size = min(self.config.batch_size, max(len(data.train), len(data.test))) if device.type == "cpu" else 0
         if self.config.model_name == "mlp":
             return _mlp_memory(self._mlp_widths, batch_size)
-        blocks = blocks_per_stage(self.config.depth or RESNET_DEPTH)
-        stages = [(16, data.size), (32, data.size // 2), (64, data.size // 4)]
-        weights = sum(9 * channels**2 for channels, _ in stages)
-        activations = batch_size * sum(channels * size**2 for channels, size in stages)
-        return 2 * blocks * (BYTES_PER_WEIGHT * weights + BYTES_PER_ACTIVATION * activations)
+        depth = self.config.depth or RESNET_DEPTH
+        activations = batch_size * activations_per_image(depth, data.size)
+        return BYTES_PER_WEIGHT * convolution_weights(depth) + BYTES_PER_ACTIVATION * activations
 
     @override
     def data_record(self) -> dict[str, Any]:

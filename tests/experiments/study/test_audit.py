@@ -114,6 +114,11 @@ def test_bias_damping_and_activation_are_in_the_budget(results):
     assert spent["damping_change"] == pytest.approx(0.3) and spent["bias_change"] > 0
 
 
+def test_modulation_to_the_models_own_activation_is_no_change_of_it(tmp_path):
+    found = tiny_study(tmp_path, "regrowth=null", "noise=null", "modulation.activation=relu")
+    assert not of_family(found, "modulation")["budget"]["activation_changed"]
+
+
 def test_noise_comes_after_tanh_so_the_stressed_state_is_unbounded():
     model = nn.Sequential(nn.ReLU())
     modulate(model, 0.7, "tanh")

@@ -162,6 +162,14 @@ def test_a_version_1_study_goes_on_with_its_candidates_and_their_names(version_1
     assert of_family(tiny_study(version_1, *SMALL), "modulation") == found and trained == ["pruned"]
 
 
+def test_a_version_2_study_gives_its_page_and_goes_on_without_training(tmp_path, trained):
+    folder = shutil.copytree(STORED / "v2" / "study", tmp_path / "v2")
+    stored = json.loads((folder / "study.json").read_text())
+    assert f"{stored['candidates'][1]['acute']['combined']:.3f}" in write_report(folder).read_text()
+    found = tiny_study(folder, *SMALL, "resume=true")
+    assert found["candidates"] == stored["candidates"] and not trained
+
+
 def test_a_version_1_candidate_is_verified_too(version_1):
     CHECKPOINT_DAMAGE["weight"](path := only(version_1, "candidates/seed-0/*.ckpt"))
     with pytest.raises(InterventionError, match=path.name):

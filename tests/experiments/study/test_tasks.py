@@ -3,9 +3,12 @@ import os
 import psutil
 import pytest
 import torch
-from study_support import of_family, tiny_study
+from study_support import compose, of_family, quickly, tiny_study
 
+from lightning_interventions.data import ImageDataModule, load_digits
 from lightning_interventions.errors import InterventionError
+from lightning_interventions.experiments.study.run import study
+from lightning_interventions.experiments.study.tasks import ImageTask
 from lightning_interventions.report import write_report
 
 
@@ -23,9 +26,19 @@ def test_a_resnet_on_images_gets_everything_but_a_certificate(tmp_path):
     keys = ("data=digits", "data.train_size=100", "data.test_size=50", "depth=8", "epochs=2", "sparsity=0.5")
     short = (f"{family}.epochs=1" for family in ("regrowth", "noise", "modulation"))
     found = tiny_study(tmp_path, *keys, *short, base=["hardware=cpu", "stress.profile=[]"])
+    assert found["data"]["overlap"] == 0
     assert found["model"] == "ResNet" and len(found["candidates"]) == 4
     assert of_family(found, "regrowth")["budget"]["other_change"] > 0 and of_family(found, "modulation")["removed"]
     assert "No certificate. The proof does not cover this model" in write_report(tmp_path).read_text()
+
+
+def test_a_mirrors_credentials_are_not_stored(tmp_path):
+    config = compose("data=cifar10", "data.url='https://me:made-up-pa55@example.invalid/t/made-up-t0ken/c.tgz'")
+    config = config.replace(out=str(tmp_path), epochs=0, lr=None, depth=8, regrowth=None, noise=None, workers=1)
+    config = config.replace(modulation=config.modulation.values() | {"epochs": 1})
+    quickly(study, config, ImageTask(config, ImageDataModule(load_digits(20, 20))))
+    assert not [path for path in tmp_path.rglob("*") if path.is_file() and b"made-up" in path.read_bytes()]
+    assert "example.invalid" in (tmp_path / "study.json").read_text()
 
 
 def test_a_challenge_that_would_empty_a_layer_is_named_as_the_cause(tmp_path):
