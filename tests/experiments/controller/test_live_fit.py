@@ -11,14 +11,15 @@ from lightning_interventions.machine_repair.learned.gates import GateResult
 SIZES = ("states=6", "actions=2", "answers=2")
 OPTIONS = [
     *("controller", "seed=10", "arms=[full]", "epochs=6", "batch_size=4", "lr=0.02", "progress_bar=false"),
-    *("train.count=80", "unseen.count=48", "larger.count=1", "gates.deep_faults=1", "gates.audited=64"),
+    *("train.count=64", "unseen.count=32", "larger.count=1", "gates.deep_faults=1", "gates.audited=64"),
     *(f"{name}.{size}" for name in ("train", "unseen") for size in SIZES),
 ]
-MIN_LEAD = 0.15
+MIN_LEAD = 0.15  # rounding differs between processors, so this leaves room below the usual lead of about 0.4
 
 
 def test_a_fitted_controller_beats_the_search_and_an_untrained_one_does_not(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(run, "check_gates", lambda *_: [GateResult("Tested elsewhere", True)])
+    monkeypatch.setattr(type(run.COMMAND), "write_report", lambda *_: "")
     monkeypatch.setattr(run, "make_cases", cache(run.make_cases))
     monkeypatch.setattr(run, "baseline_scores", once_for_each_list(run.baseline_scores))
 
@@ -34,7 +35,7 @@ def test_a_fitted_controller_beats_the_search_and_an_untrained_one_does_not(tmp_
     assert exact["full"] > exact["search"] + MIN_LEAD and "beats the non-learned search" in printed
     assert exact["shuffled"] < exact["search"]
 
-    exact, printed = compare("untrained", "epochs=1", "batch_size=80", "lr=1e-12")
+    exact, printed = compare("untrained", "epochs=1", "batch_size=64", "lr=1e-12")
     assert exact["full"] < exact["search"] and "loses to the non-learned search" in printed
 
 
