@@ -1,6 +1,8 @@
-"""Pruning, regrowth, noise and modulation, for any Lightning Trainer."""
+"""Pruning, regrowth, noise and modulation for any Lightning Trainer, and the base class for your own."""
 
-from .base import KeepMasks
+from .base import Intervention
+from .coordinator import Coordinator
+from .keep_masks import KeepMasks
 from .modulation import Modulation
 from .noise import NoiseSchedule
 from .phase import Phase
@@ -8,4 +10,14 @@ from .pruning import Pruning
 from .regrowth import Regrowth
 from .rewiring import Rewiring
 
-__all__ = ["KeepMasks", "Modulation", "NoiseSchedule", "Phase", "Pruning", "Regrowth", "Rewiring"]
+__all__ = [
+    "Coordinator",
+    "Intervention",
+    "KeepMasks",
+    "Modulation",
+    "NoiseSchedule",
+    "Phase",
+    "Pruning",
+    "Regrowth",
+    "Rewiring",
+]

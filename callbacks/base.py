@@ -1,22 +1,28 @@
-"""The callback that connects a Trainer's hooks to the shared pipeline."""
+"""The base class of every intervention."""
 
 import sys
-import warnings
-from numbers import Integral
+from collections.abc import Callable
+from contextlib import ExitStack
+from copy import deepcopy
+from enum import IntEnum
+from functools import cached_property, wraps
 from typing import TYPE_CHECKING, Any
 
 import pytorch_lightning
+import torch
 from pytorch_lightning import LightningModule, Trainer
+from torch import Tensor
 from torch.optim import Optimizer
 from typing_extensions import override
 
-from lightning_interventions.activations.modulation import modulations
+from lightning_interventions.arguments import require_integer
 from lightning_interventions.errors import InterventionError
-from lightning_interventions.sparsity.masks import weights
+from lightning_interventions.files import require_known_format
+from lightning_interventions.reproducibility.streams import seeded
 
+from .clock import When
 from .coordinator import Coordinator
-from .participant import Participant
-from .schedule import EventSchedule
+from .schedule import EventSchedule, State
 
 if TYPE_CHECKING or "lightning.pytorch" not in sys.modules:
     from pytorch_lightning import Callback
@@ -26,96 +32,170 @@ else:
         """Outside a list, a Trainer accepts only a Callback from its own copy of Lightning."""
 
 
-class Intervention(Participant, Callback):
-    """Base of the callbacks. The first one in a Trainer drives the pipeline for all of them."""
+FORMAT_VERSION = 1
 
-    @property
-    @override
-    def state_key(self) -> str:
-        return self.key
 
-    @override
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        Coordinator.of(trainer).setup(fitting=stage == "fit")
+class Order(IntEnum):
+    """The order of events that fall on the same step."""
 
-    def _open(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        Coordinator.of(trainer).open()
+    PRUNE_TO_SPARSITY = 0
+    PRUNE_A_FRACTION = 1
+    REGROW = 2
+    MODULATE = 3
+    OTHER = 4
 
-    on_fit_start = on_validation_start = on_test_start = on_predict_start = _open
 
-    @override
-    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
-        if self.leads:
-            Coordinator.of(trainer).before_batch(batch_idx)
+class Intervention(Callback):
+    """A callback that changes the model at scheduled times, and resumes exactly.
 
-    @override
-    def on_after_backward(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self.leads:
-            Coordinator.of(trainer).after_backward()
+    Override `on_event`, and any of `attach`, `check`, `before_events`, `after_events` and `metrics`. Each is given
+    the Trainer's `Coordinator` as `run`. Keep whatever changes during a run in `self.state`, which checkpoints hold.
+    Lightning's own hooks are free for you to override too.
 
-    @override
-    def on_before_optimizer_step(self, trainer: Trainer, pl_module: LightningModule, optimizer: Optimizer) -> None:
-        if self.leads:
-            Coordinator.of(trainer).before_update(optimizer)
+    Args:
+        events: A ready-made schedule, in place of the next three arguments.
+        at: The time of the first event: a step, "10ep" or "75%". By default it comes `every` after the start.
+        until: When the events stop; by default when the run does.
+        every: The time between events. Without it there is one event, or none if `at` is not given either.
+        seed: For the random numbers that an event draws; by default the run's.
+        **arguments: Your own arguments. A checkpoint stores the callback's progress under them.
 
-    @override
-    def on_train_batch_end(
-        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    >>> class Shrink(Intervention):
+    ...     def on_event(self, run):
+    ...         for parameter in run.model.parameters():
+    ...             parameter.mul_(0.9)
+    >>> Shrink(every="2ep")
+    Shrink(at=0, every='2ep')
+    """
+
+    order = Order.OTHER
+    occurrence = 1
+    """Tells apart callbacks whose arguments are equal."""
+    covered_ids: frozenset[int] = frozenset()
+    """Of the parameters whose masks it changes."""
+    changes_sparsity = False
+    """Whether `ModelCheckpoint` and `EarlyStopping` are to wait for its last event."""
+    events = EventSchedule.parse(0, opens=False)
+    seed: int | None = None
+    _identity = ""
+
+    def __init__(
+        self,
+        events: EventSchedule | None = None,
+        /,
+        *,
+        at: When | None = None,
+        until: When | None = None,
+        every: When | None = None,
+        seed: int | None = None,
+        **arguments: Any,
     ) -> None:
-        if self.leads:
-            Coordinator.of(trainer).after_batch(batch_idx)
+        self.events = events or EventSchedule.parse(0 if at is None else at, until, every, opens=at is not None)
+        self.seed = None if seed is None else require_integer("seed", seed)
+        times = {"at": self.events.at, "until": self.events.until, "every": self.events.every}
+        arguments |= (times if self.events.exist else {}) | {"seed": self.seed}
+        shown = (f"{name}={_stable_repr(value)}" for name, value in arguments.items() if value is not None)
+        self._identity = ", ".join(shown)
 
-    @override
-    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self.leads and not trainer.barebones:
-            # Every rank has the same figures; `max` says so to Lightning and cannot round them.
-            pl_module.log_dict(Coordinator.of(trainer).metrics(), sync_dist=True, reduce_fx="max")
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        """A `setup` that forgets to call the base's must not leave the callback without a coordinator."""
+        super().__init_subclass__(**kwargs)
+        if own := vars(cls).get("setup"):
+            cls.setup = _coordinated(own)  # type: ignore[method-assign]
 
-    @override
-    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
-        Coordinator.of(trainer).close()
+    def attach(self, run: Coordinator, cleanup: ExitStack) -> None:
+        """Find what to act on, as a fit or an evaluation starts. `cleanup` is closed when that ends."""
 
-    @override
-    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        Coordinator.of(trainer).close()
-
-
-class KeepMasks(Intervention):
-    """Train a model under the masks that it already has. Every other callback here does that too."""
-
-    def __init__(self) -> None:
-        super().__init__()
-
-    @override
     def check(self, run: Coordinator) -> None:
-        masked = any(weight.mask is not None for weight in weights(run.model))
-        if not (masked or modulations(run.model) or any(peer.changes_masks for peer in run.participants)):
-            raise InterventionError(
-                "KeepMasks found no masks to keep. load_from_checkpoint and load_state_dict bring only the zeros; "
-                "use restore(model, checkpoint) or set_masks(model, masks)."
-            )
+        """Raise an error for what this fit cannot honour, before its first batch."""
 
+    def before_events(self, run: Coordinator) -> None:
+        """Look at the model before each batch, and after the last one, ahead of any event that is due."""
 
-class Scheduled(Intervention):
-    """An intervention with a timetable and a seed."""
+    def on_event(self, run: Coordinator) -> None:
+        """Change the model.
 
-    def __init__(self, event_schedule: EventSchedule, seed: int | None = None, **arguments: Any) -> None:
-        if seed is not None and (isinstance(seed, bool) or not isinstance(seed, Integral)):
-            raise InterventionError(f"`seed` must be an integer, not {seed!r}.")
-        self.event_schedule, self.seed = event_schedule, None if seed is None else int(seed)
-        times = {"at": event_schedule.at, "until": event_schedule.until, "every": event_schedule.every}
-        super().__init__(**arguments, **times, seed=self.seed)
+        Autograd is off, and the global random generators are seeded by `seed` and the step, alike on every rank.
+        Afterwards they are put back, and the masks are applied again.
+        """
+
+    def after_events(self, run: Coordinator) -> None:
+        """Look at the model before each batch, and after the last one, once this callback has had its turn."""
+
+    def metrics(self, totals: dict[str, float]) -> None:
+        """Add to the figures that are logged under `interventions/`."""
+
+    def wants_gradients(self, run: Coordinator) -> bool:
+        """Whether `on_gradients` is to see the present step."""
+        return False
+
+    def on_gradients(self, run: Coordinator, optimizer: Optimizer, gradients: dict[str, Tensor]) -> None:
+        """See one step's unscaled gradients by name, at pruned positions too. A skipped step is not shown."""
+
+    def waits_for_gradients(self, run: Coordinator) -> bool:
+        """Whether an event is due, but `on_gradients` has not yet seen what it needs."""
+        return False
+
+    @cached_property
+    def state(self) -> State:
+        return {}
 
     @property
     def run_seed(self) -> int:
         return self.state["seed"] if self.seed is None else self.seed
 
+    def act(self, run: Coordinator) -> None:
+        """Take this callback's turn."""
+        if self.events.due(run.clock, self.state):
+            with seeded(self.run_seed, "events", self.state_key, run.step), torch.no_grad():
+                self.on_event(run)
+            self.events.advance(run.clock, self.state)
+            run.finish_event()
+        self.after_events(run)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._identity})"
+
+    @property
     @override
-    def check(self, run: Coordinator) -> None:
-        if not self.state.get("done"):
-            self.event_schedule.check(type(self).__name__, run.clock)
+    def state_key(self) -> str:
+        return repr(self) if self.occurrence == 1 else f"{self!r} #{self.occurrence}"
+
+    # Lightning rejects two callbacks with equal keys, before the coordinator can number them, unless it takes
+    # this method for its own.
+    @wraps(pytorch_lightning.Callback.state_dict, assigned=())
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of `self.state`, which has the schedule's progress too."""
+        return deepcopy(self.state) | {"format_version": FORMAT_VERSION}
 
     @override
-    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if not Coordinator.of(trainer).smoke_test and self.event_schedule.unfinished(self.state):
-            warnings.warn(f"Training stopped at step {trainer.global_step}, before {self} had finished.", stacklevel=1)
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        require_known_format(f"The stored state of {self}", state_dict["format_version"], FORMAT_VERSION)
+        self.state.clear()
+        self.state.update(deepcopy({key: value for key, value in state_dict.items() if key != "format_version"}))
+
+    @override
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        name = type(self).__name__
+        if type(self).on_event is not Intervention.on_event and not self.events.exist:
+            raise InterventionError(f"{name} has no event: pass `at` or `every` to Intervention.__init__.")
+        if "format_version" not in self.state_dict():
+            raise InterventionError(
+                f"{name}.state_dict leaves out the schedule's progress, so a resume would repeat events. "
+                "Add super().state_dict() to it, or keep your values in self.state."
+            )
+        Coordinator.of(trainer).enrol([each for each in trainer.callbacks if isinstance(each, Intervention)], stage)  # type: ignore[attr-defined]
+
+
+def _coordinated(setup: Callable[..., None]) -> Callable[..., None]:
+    @wraps(setup)
+    def with_coordinator(self: Intervention, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        Intervention.setup(self, trainer, pl_module, stage)
+        setup(self, trainer, pl_module, stage)
+
+    return with_coordinator
+
+
+def _stable_repr(value: Any) -> str:
+    """The same text in every process, so that a resumed callback finds its state."""
+    return getattr(value, "__qualname__", type(value).__qualname__) if callable(value) else repr(value)

@@ -7,10 +7,11 @@ from fractions import Fraction
 from numbers import Integral
 from typing import Any, Literal, cast
 
+from lightning_interventions._compat.callbacks import adds_batch_norm_epoch
 from lightning_interventions.errors import InterventionError
 
 When = int | str
-"""A count of optimizer steps, epochs as in "10ep", or a share of the run as in "75%"."""
+"""A count of optimizer steps, epochs as in "10ep", or a percentage of the run as in "75%"."""
 
 Unit = Literal["step", "ep", "%"]
 
@@ -36,7 +37,7 @@ def parse_time(argument: str, when: When) -> Time:
             raise InterventionError(f"`{argument}` is {time}, a time that training will never reach.")
         return time
     raise InterventionError(
-        f'`{argument}` must be a step such as 100, epochs such as "10ep" or a share such as "75%"; not {when!r}.'
+        f'`{argument}` must be a step such as 100, epochs such as "10ep" or a percentage such as "75%"; not {when!r}.'
     )
 
 
@@ -70,8 +71,7 @@ class Clock:
             # A batch inside an accumulation window counts from the window's start.
             start = batch_idx - batch_idx % trainer.accumulate_grad_batches
             epoch += Fraction(start // window, per_epoch)
-        # StochasticWeightAveraging adds an epoch that trains nothing, to renew BatchNorm's statistics.
-        added = any(getattr(callback, "_model_contains_batch_norm", False) for callback in trainer.callbacks)
+        added = adds_batch_norm_epoch(trainer)
         max_epochs = trainer.max_epochs - added
         return cls(
             step=trainer.global_step,

@@ -1,244 +1,328 @@
-"""The one pipeline that all of a Trainer's intervention callbacks share.
+"""The one callback that drives all of a Trainer's interventions."""
 
-It runs their events in a fixed order, keeps the masks in force, and holds their progress, so that neither the
-order of the callbacks nor an earlier run can change a result.
-"""
-
+import warnings
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
-from copy import deepcopy
 from dataclasses import replace
 from fractions import Fraction
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
+from pytorch_lightning import Callback
 from torch import Tensor
 from torch.optim import Optimizer
+from typing_extensions import override
 
 from lightning_interventions._compat.spawning import hand_back
 from lightning_interventions._compat.wrapping import wrap
-from lightning_interventions.activations.hook_points import close_neutral_sites
-from lightning_interventions.activations.modulation import neutralise
-from lightning_interventions.checkpoints.formats import FORMAT_VERSION, require_readable
-from lightning_interventions.checkpoints.restore import KEY, drop_absent_modules, load_model, save_model
+from lightning_interventions.activations.hook_points import close_idle_hook_points
+from lightning_interventions.checkpoints.model_state import KEY, drop_absent_modules, load_model, save_model
 from lightning_interventions.errors import InterventionError
-from lightning_interventions.sparsity.masks import weights
-from lightning_interventions.sparsity.summary import sparsity, zero_share
+from lightning_interventions.sparsity.existing_zeros import lift_stale_masks
+from lightning_interventions.sparsity.masked_step import MaskedStep
+from lightning_interventions.sparsity.masks import maskable_parameters
+from lightning_interventions.sparsity.summary import sparsity, zero_fraction
 
-from .averages import averages, mask_averages
+from .averages import mask_averages, suspend_averages_modulation
 from .clock import Clock
-from .masked_step import MaskedStep, lift_stale_masks
-from .participant import Participant
+from .monitors import MonitorGate
 from .schedule import State
+
+if TYPE_CHECKING:
+    from .base import Intervention
 
 _SHARDING = ("FSDP", "DeepSpeed", "ModelParallel")
 
 
-class Coordinator:
+class Coordinator(Callback):
+    """Runs the interventions' events in a fixed order, and keeps the masks in force.
+
+    The first intervention adds it to the Trainer's callbacks; you never create one. It is the `run` that the hooks
+    of an `Intervention` are given.
+
+    Attributes:
+        trainer: The Trainer.
+        model: Its LightningModule.
+        fitting: Whether this is a fit, and not a validation, test or prediction on its own.
+        step: The number of optimizer steps so far.
+    """
+
     clock: Clock
     """The present moment, from a fit's first batch on."""
     model: Any = None
 
     def __init__(self, trainer: Any) -> None:
         self.trainer = trainer
-        self.participants: list[Participant] = []
+        self.interventions: list[Intervention] = []
         self.batch_idx = 0
         self.fitting = False
-        self.cleanup: ExitStack | None = None
-        """Undone when the present `fit`, `validate`, `test` or `predict` ends."""
-        self._step: MaskedStep | None = None
-        self._states: dict[str, State] = {}
+        self.is_resumed = False
+        """Whether the masks came from a checkpoint, and so are complete."""
+        self.monitors = MonitorGate(trainer)
+        self.after_batch: list[Callable[[], None]] = []
+        """Called once a batch's passes are over, and maybe again."""
+        self.before_evaluation_batch: list[Callable[[int, int], None]] = []
+        self._is_enrolled = False
+        self._cleanup: ExitStack | None = None
+        self._masks: MaskedStep | None = None
         self._held: dict[str, Tensor] = {}
         self._last_fit: tuple[Any, dict[str, State], dict[str, Tensor]] = (None, {}, {})
         # Callback hooks miss weights-only checkpoints, and may run before other callbacks' edits.
-        wrap(trainer._checkpoint_connector, "dump_checkpoint", self._save)
-        wrap(trainer._checkpoint_connector, "restore_model", self._load)
+        wrap(trainer.strategy, "save_checkpoint", self._save)
+        wrap(trainer.strategy, "load_model_state_dict", self._load)
 
     @classmethod
     def of(cls, trainer: Any) -> "Coordinator":
-        if "_intervention_pipeline" not in vars(trainer):
-            trainer._intervention_pipeline = cls(trainer)
-        return trainer._intervention_pipeline
+        own = (each for each in trainer.callbacks if isinstance(each, cls) and each.trainer is trainer)
+        return next(own, None) or cls(trainer)
 
-    def setup(self, fitting: bool) -> None:
+    @property
+    def step(self) -> int:
+        return self.trainer.global_step
+
+    @property
+    def masks(self) -> MaskedStep:
+        assert self._masks is not None
+        return self._masks
+
+    def enrol(self, found: list["Intervention"], stage: str) -> None:
+        """Put the Trainer's interventions in order, and give each its state."""
         trainer = self.trainer
+        if self._is_enrolled:
+            return
         if any(word in kind.__name__ for kind in type(trainer.strategy).__mro__ for word in _SHARDING):
             raise InterventionError(
                 f"{type(trainer.strategy).__name__} keeps sharded weights; interventions need whole ones. "
                 "Use one device or DDP."
             )
-        found = [callback for callback in trainer.callbacks if isinstance(callback, Participant)]
         if len(set(map(id, found))) < len(found):
             raise InterventionError("One callback object is listed twice. To act twice, create two.")
-        self.participants = sorted(found, key=lambda participant: (participant.stage, participant.identity))
-        seen: Counter[str] = Counter()
-        for participant in self.participants:
-            seen[participant.identity] += 1
-            participant.occurrence = seen[participant.identity]
-            participant.leads = participant is found[0]
-        self.model, self.fitting = trainer.lightning_module, fitting
+        self.interventions = sorted(found, key=lambda each: (each.order, repr(each)))
+        self.model, self.fitting, self.is_resumed = trainer.lightning_module, stage == "fit", False
         # Only the same Trainer carrying on with the same model keeps its progress.
-        fitted, self._states, self._held = self._last_fit
-        if fitted is not self.model or (fitting and trainer.global_step == 0):
-            self._states, self._held = {}, {}
-        if fitting:
-            self._last_fit = (self.model, self._states, self._held)
-        self._hand_out_states()
+        fitted, states, self._held = self._last_fit
+        if fitted is not self.model or (self.fitting and trainer.global_step == 0):
+            states, self._held = {}, {}
+        if self.fitting:
+            self._last_fit = (self.model, states, self._held)
+        # A new list, as Lightning is going through the old one. Callbacks listed earlier see the model before an event.
+        callbacks = [each for each in trainer.callbacks if not isinstance(each, Coordinator)]
+        place = callbacks.index(found[0])
+        trainer.callbacks = [*callbacks[:place], self, *callbacks[place:]]
+        seen: Counter[str] = Counter()
+        for each in self.interventions:
+            seen[repr(each)] += 1
+            each.occurrence = seen[repr(each)]
+            each.state = states.setdefault(each.state_key, {})
+        self._is_enrolled = True
 
-    def open(self) -> None:
+    def finish_event(self) -> None:
+        self.masks.enforce()
+        mask_averages(self.trainer, self.masks.weights)
+        # `self.log` would drop an event that falls between two logging steps.
+        if self.trainer.loggers and self.trainer.is_global_zero and (metrics := self._metrics()):
+            for logger in self.trainer.loggers:
+                logger.log_metrics(metrics, step=self.step)
+
+    def _open(self, trainer: Any, pl_module: Any) -> None:
         """Attach to the model. Layers may be built after `setup`, so this waits until the stage starts."""
-        if self.cleanup is not None:
+        if self._cleanup is not None or not self._is_enrolled:
             return
-        self.cleanup = ExitStack()
-        self.cleanup.callback(close_neutral_sites, self.model)
-        seed = self.trainer.strategy.broadcast(torch.initial_seed())
+        self._cleanup = ExitStack()
+        self._cleanup.callback(close_idle_hook_points, self.model)
+        seed = trainer.strategy.broadcast(torch.initial_seed())
         if self.fitting:
             lift_stale_masks(self.model)
-            hand_back(self.trainer, lambda: self._save(lambda: {"state_dict": {}, "callbacks": {}}), self._take_back)
-        for participant in self.participants:
-            participant.state.setdefault("seed", seed)
-            participant.attach(self, self.cleanup)
+            hand_back(trainer, self._parcel, self._take_back)
+            self.monitors.install(self._cleanup, self._sparsity_will_change)
+        for each in self.interventions:
+            each.state.setdefault("seed", seed)
+            each.attach(self, self._cleanup)
 
-    def close(self) -> None:
-        cleanup, self.cleanup = self.cleanup, None
-        step, self._step = self._step, None
-        if step is not None:
-            step.close()
-            step.enforce()
+    on_fit_start = on_validation_start = on_test_start = on_predict_start = _open
+
+    def _close(self, *_: Any, **__: Any) -> None:
+        cleanup, self._cleanup, masks, self._masks = self._cleanup, None, self._masks, None
+        self._is_enrolled, self.after_batch, self.before_evaluation_batch = False, [], []
+        if masks is not None:
+            masks.close()
         if cleanup is not None:
             cleanup.close()
 
-    @property
-    def step(self) -> MaskedStep:
-        assert self._step is not None
-        return self._step
+    on_exception = teardown = _close
 
-    @property
-    def smoke_test(self) -> bool:
-        """Whether the run is `fast_dev_run`, which should not fail for being short."""
-        return bool(self.trainer.fast_dev_run)
-
-    def before_batch(self, batch_idx: int) -> None:
+    @override
+    def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
         self._enter_batch(batch_idx)
-        self._run_events(self.participants)
+        self._run_events(self.interventions)
 
-    def _enter_batch(self, batch_idx: int) -> None:
-        self.clock, self.batch_idx = Clock.before(self.trainer, batch_idx), batch_idx
-        if self._step is None:
-            self._step = MaskedStep(self.model, self.trainer.optimizers, self._held)
-            mask_averages(self.trainer, self._step.weights)
-            for participant in () if self.smoke_test else self.participants:
-                participant.check(self)
+    @override
+    def on_after_backward(self, trainer: Any, pl_module: Any) -> None:
+        if self.model.automatic_optimization:
+            self._end_batch()
+        elif self._masks is not None:
+            if self._gradient_readers():
+                self._masks.hold_inactive_gradients()
+            self._masks.mask_gradients(self._masks.weights)
 
-    def after_backward(self) -> None:
-        if self._step is not None and not self.model.automatic_optimization:
-            if self._scorers():
-                self._step.hold_inactive_gradients()
-            self._step.mask_gradients(self._step.weights)
-
-    def before_update(self, optimizer: Optimizer) -> None:
-        if self._step is None:
+    @override
+    def on_before_optimizer_step(self, trainer: Any, pl_module: Any, optimizer: Optimizer) -> None:
+        if self._masks is None:
             return
-        if scorers := self._scorers():
-            scaler = getattr(self.trainer.precision_plugin, "scaler", None)
-            gradients = self._step.dense_gradients(optimizer, scaler)
+        if readers := self._gradient_readers():
+            scaler = getattr(trainer.precision_plugin, "scaler", None)
+            gradients = self._masks.dense_gradients(optimizer, scaler)
             overflowed = scaler is not None and self._overflowed(gradients)
             # A step that the model skipped has no gradients, and would leave the choice to the tie rule.
             if gradients and not overflowed:
-                for scorer in scorers:
-                    scorer.observe(self, optimizer, gradients)
+                for reader in readers:
+                    reader.on_gradients(self, optimizer, gradients)
         # Here fall the events that waited for a gradient, and those between two optimizers' steps.
-        if scorers or not self.model.automatic_optimization:
-            self._run_events([participant for participant in self.participants if participant.changes_masks])
-        self._step.before_update(optimizer)
+        if readers or not self.model.automatic_optimization:
+            self._run_events(self._mask_changers())
+        self._masks.before_update(optimizer)
 
-    def after_batch(self, batch_idx: int) -> None:
-        if self._step is None:  # a resume can begin with the end of the batch that was saved
+    @override
+    def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+        self._end_batch()
+        if self._masks is None:  # a resume can begin with the end of the batch that was saved
             self._enter_batch(batch_idx)
-        self.step.after_batch()
-        trainer, clock = self.trainer, self.clock
+        self.masks.after_batch()
         ends_epoch = trainer.is_last_batch or batch_idx + 1 == trainer.num_training_batches
-        last_step = clock.max_steps is not None and trainer.global_step >= clock.max_steps
-        if last_step or (ends_epoch and trainer.current_epoch + 1 == clock.max_epochs):
+        last_step = self.clock.max_steps is not None and trainer.global_step >= self.clock.max_steps
+        if last_step or (ends_epoch and trainer.current_epoch + 1 == self.clock.max_epochs):
             # No batch follows, so what is due at the very end happens now, before validation and checkpoints.
             clock = Clock.before(trainer, batch_idx + 1)
             epoch = Fraction(trainer.current_epoch + 1) if ends_epoch else clock.epoch
             self.clock = replace(clock, epoch=epoch, final=True)
-            self._run_events(self.participants)
+            self._run_events(self.interventions)
 
-    def metrics(self) -> dict[str, float]:
-        totals: dict[str, float] = {}
-        if any(weight.mask is not None for weight in weights(self.model)):
-            totals.update(sparsity=sparsity(self.model), zeros=zero_share(self.model))
-        for participant in self.participants:
-            participant.report(totals)
-        return {f"interventions/{name}": float(value) for name, value in totals.items()}
+    def _begin_evaluation_batch(
+        self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
+    ) -> None:
+        for listener in self.before_evaluation_batch:
+            listener(dataloader_idx, batch_idx)
 
-    def log_event(self) -> None:
-        # `self.log` would drop an event that falls between two logging steps.
-        if self.trainer.loggers and self.trainer.is_global_zero:
-            metrics = self.metrics()
-            for logger in self.trainer.loggers:
-                logger.log_metrics(metrics, step=self.clock.step)
+    def _end_batch(self, *_: Any, **__: Any) -> None:
+        for listener in self.after_batch:
+            listener()
 
-    def _scorers(self) -> list[Participant]:
-        if self.clock.step != self.trainer.global_step:
-            self.clock = replace(self.clock, step=self.trainer.global_step)
-        return [participant for participant in self.participants if participant.wants_gradients(self)]
+    on_validation_batch_start = on_test_batch_start = on_predict_batch_start = _begin_evaluation_batch
+    on_validation_batch_end = on_test_batch_end = on_predict_batch_end = _end_batch
+
+    @override
+    def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        self._log(self._metrics())
+
+    @override
+    def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        if not trainer.sanity_checking:
+            self.monitors.note_validation()
+            if any(each.changes_sparsity for each in self.interventions) or self._has_masks():
+                self._log(self._sparsity_metrics())
+
+    on_test_epoch_end = on_validation_epoch_end
+
+    @override
+    def on_train_end(self, trainer: Any, pl_module: Any) -> None:
+        for each in () if trainer.fast_dev_run else self.interventions:
+            if each.events.unfinished(each.state):
+                warnings.warn(f"Training stopped at step {self.step}, before {each} had finished.", stacklevel=1)
+
+    def _enter_batch(self, batch_idx: int) -> None:
+        self.clock, self.batch_idx = Clock.before(self.trainer, batch_idx), batch_idx
+        if self._masks is None:
+            self._masks = MaskedStep(self.model, self.trainer.optimizers, self._held)
+            mask_averages(self.trainer, self._masks.weights)
+            # `fast_dev_run` should not fail for being short.
+            for each in () if self.trainer.fast_dev_run else self.interventions:
+                each.events.check(type(each).__name__, self.clock, each.state)
+                each.check(self)
+        elif batch_idx == 0:
+            self._masks.follow_modules()
+
+    def _run_events(self, interventions: list["Intervention"]) -> None:
+        for each in interventions:
+            each.before_events(self)
+        # A mask event that waits for gradients keeps its turn among those on the same weights.
+        reserved: set[int] = set()
+        for each in interventions:
+            if not each.waits_for_gradients(self) and reserved.isdisjoint(each.covered_ids):
+                each.act(self)
+            elif each.events.due(self.clock, each.state):
+                reserved |= each.covered_ids
+
+    def _mask_changers(self) -> list["Intervention"]:
+        return [each for each in self.interventions if each.covered_ids]
+
+    def _sparsity_will_change(self) -> bool:
+        clock = self.clock if self._masks is not None else Clock.before(self.trainer, 0)
+        changers = (each for each in self.interventions if each.changes_sparsity)
+        return any(each.events.has_more(clock, each.state) for each in changers)
+
+    def _gradient_readers(self) -> list["Intervention"]:
+        if self.clock.step != self.step:
+            self.clock = replace(self.clock, step=self.step)
+        return [each for each in self.interventions if each.wants_gradients(self)]
 
     def _overflowed(self, gradients: dict[str, Tensor]) -> bool:
         finite = all(gradient.isfinite().all() for gradient in gradients.values())
         return not self.trainer.strategy.reduce_boolean_decision(finite, all=True)
 
-    def _run_events(self, participants: list[Participant]) -> None:
-        for participant in participants:
-            participant.prepare(self)
-        blocked = False
-        for participant in participants:
-            # A mask event that waits for gradients keeps its turn.
-            blocked = blocked or participant.waits(self)
-            if not (blocked and participant.changes_masks):
-                participant.act(self)
+    def _has_masks(self) -> bool:
+        return any(weight.mask is not None for weight in maskable_parameters(self.model))
 
-    def _hand_out_states(self) -> None:
-        for participant in self.participants:
-            participant.state = self._states.setdefault(participant.key, {})
+    def _sparsity_metrics(self) -> dict[str, float]:
+        return {"interventions/sparsity": sparsity(self.model), "interventions/zeros": zero_fraction(self.model)}
 
-    def _save(self, dump: Callable[..., dict[str, Any]], *args: Any, **kwargs: Any) -> dict[str, Any]:
-        checkpoint = dump(*args, **kwargs)
-        save_model(self.trainer.lightning_module, checkpoint, in_force=self._step is not None)
+    def _metrics(self) -> dict[str, float]:
+        totals: dict[str, float] = {}
+        for each in self.interventions:
+            each.metrics(totals)
+        own = {f"interventions/{name}": float(value) for name, value in totals.items()}
+        return (self._sparsity_metrics() if self._has_masks() else {}) | own
+
+    def _log(self, metrics: dict[str, float]) -> None:
+        if not self.trainer.barebones:
+            # Every rank has the same figures; `max` says so to Lightning and cannot round them.
+            self.model.log_dict(metrics, sync_dist=True, reduce_fx="max")
+
+    def _save(self, save: Callable[..., None], checkpoint: dict[str, Any], *args: Any, **kwargs: Any) -> None:
+        self._add_to(checkpoint)
+        save(checkpoint, *args, **kwargs)
+
+    def _add_to(self, checkpoint: dict[str, Any]) -> None:
+        if self._masks is not None:
+            self._masks.follow_modules()
+        save_model(self.trainer.lightning_module, checkpoint, in_force=self._masks is not None)
         if "callbacks" in checkpoint and self.trainer.lightning_module is self.model:
-            checkpoint[KEY]["held_gradients"] = dict(self._held)
-            for participant in self.participants:
-                state = deepcopy(self._states.get(participant.key, {}))
-                checkpoint["callbacks"][participant.key] = {**state, "format_version": FORMAT_VERSION}
-        return checkpoint
+            checkpoint[KEY] |= {"held_gradients": dict(self._held), "stale_metrics": dict(self.monitors.stale)}
 
-    def _load(self, restore_model: Callable[[], None]) -> None:
-        checkpoint = self.trainer._checkpoint_connector._loaded_checkpoint
-        if not checkpoint:
-            return restore_model()
-        self._adopt(checkpoint, restore_model)
+    def _load(self, load: Callable[..., None], checkpoint: dict[str, Any], *args: Any, **kwargs: Any) -> None:
+        """Lightning loads the callbacks' states next, and skips those that the checkpoint lacks."""
+        load_model(self.trainer.lightning_module, checkpoint, lambda: load(checkpoint, *args, **kwargs))
+        suspend_averages_modulation(self.trainer)
+        own, self.is_resumed = checkpoint.get(KEY, {}), KEY in checkpoint
+        self.monitors.stale = dict(own.get("stale_metrics", {}))
+        self._held.clear()
+        self._held.update(own.get("held_gradients", {}))
+        for each in self.interventions:
+            each.state.clear()
+
+    def _parcel(self) -> dict[str, Any]:
+        """What a spawned worker hands to the main process, beside the weights."""
+        parcel = {"state_dict": {}, "callbacks": {each.state_key: each.state_dict() for each in self.interventions}}
+        self._add_to(parcel)
+        return parcel
 
     @classmethod
-    def _take_back(cls, trainer: Any, checkpoint: dict[str, Any]) -> None:
-        """In the main process, take over from the worker that ran the fit."""
-        pipeline = cls.of(trainer)
-        pipeline.setup(fitting=True)
-        drop_absent_modules(pipeline.model, checkpoint)
-        pipeline._adopt(checkpoint, lambda: None)
-        close_neutral_sites(pipeline.model)
-
-    def _adopt(self, checkpoint: dict[str, Any], load_weights: Callable[[], None]) -> None:
-        load_model(self.trainer.lightning_module, checkpoint, load_weights)
-        for average in averages(self.trainer):
-            neutralise(average)
-        self._held.clear()
-        self._held.update(checkpoint.get(KEY, {}).get("held_gradients", {}))
-        self._states.clear()
-        for participant in self.participants:
-            if state := checkpoint.get("callbacks", {}).get(participant.key):
-                require_readable(state)
-                self._states[participant.key] = deepcopy(state)
-        self._hand_out_states()
+    def _take_back(cls, trainer: Any, parcel: dict[str, Any]) -> None:
+        coordinator = cls.of(trainer)
+        coordinator.enrol([each for each in trainer.callbacks if hasattr(each, "on_event")], "fit")
+        drop_absent_modules(coordinator.model, parcel)
+        coordinator._load(lambda _: None, parcel)
+        for each in coordinator.interventions:
+            each.load_state_dict(parcel["callbacks"][each.state_key])
+        close_idle_hook_points(coordinator.model)
+        coordinator._close()

@@ -1,73 +1,67 @@
-"""What regrowth and rewiring have in common: ranking inactive positions, and giving birth there."""
+"""What regrowth and rewiring have in common: ranking inactive positions, and growing there."""
 
 from abc import ABC
+from functools import partial
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from typing_extensions import override
 
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.sparsity.bits import count_true
-from lightning_interventions.sparsity.masks import MaskedParameter
-from lightning_interventions.sparsity.selection import Ranking
-from lightning_interventions.sparsity.targets import ranking
+from lightning_interventions.sparsity.changes import MaskChange, growth
+from lightning_interventions.sparsity.masks import MaskedParameter, maskable_parameters
+from lightning_interventions.sparsity.scores import ScoreFunction, layer_scores
+from lightning_interventions.sparsity.selection import LayerScores
+from lightning_interventions.sparsity.targets import is_layer_weight, select
 
+from .base import Intervention, Order
 from .coordinator import Coordinator
-from .mask_events import Change, MaskEvents, Score
-from .participant import Stage
+from .mask_events import MaskEvents
 
 
 class Growing(MaskEvents, ABC):
-    stage = Stage.REGROW
+    order = Order.REGROW
     stream_name = "regrowth"
-    score: str | Score
+    score: str | ScoreFunction
     std: float
 
     @override
-    def check(self, run: Coordinator) -> None:
-        super().check(run)
-        if not self.state.get("done") and not any(peer.stage < Stage.REGROW for peer in run.participants):
-            self.inactive_among(self.covered(run))
+    def select(self, run: Coordinator) -> list[MaskedParameter]:
+        """Whatever has a mask, or is to get one from a prune. Those attach first."""
+        everything = maskable_parameters(run.model)
+        pruned = frozenset().union(*(each.covered_ids for each in self._pruners(run)))
+        masked = {weight for weight in everything if weight.mask is not None or id(weight.parameter) in pruned}
+        # Another callback may still call `set_masks` on a layer.
+        return select(everything, masked | set(filter(is_layer_weight, everything)), self.include, self.exclude)
 
-    def inactive_among(self, weights: list[MaskedParameter]) -> dict[MaskedParameter, Tensor]:
-        """The inactive positions of each weight that has some."""
-        found = {w: ~mask for w in weights if (mask := w.mask) is not None and count_true(mask) < mask.numel()}
-        if not found:
-            raise InterventionError(
-                "Regrowth found nothing inactive to regrow. Schedule a Pruning before it, or load a pruned "
-                "model's masks with restore(model, checkpoint)."
-            )
-        return found
+    @override
+    def check(self, run: Coordinator) -> None:
+        if not self.state.get("done") and not self._pruners(run):
+            self.candidates(run, self.covered(run), None)
 
     def candidates(
-        self, run: Coordinator, weight: MaskedParameter, inactive: Tensor, gradients: dict[str, Tensor]
-    ) -> Ranking:
-        if self.gradients is None:
-            return ranking(weight, self.plain_scores(run, self.score, weight), inactive)
-        scores = gradients[weight.name] if weight.name in gradients else torch.zeros_like(weight.parameter)
-        return ranking(weight, scores, inactive, absolute=True)
+        self, run: Coordinator, weights: list[MaskedParameter], gradients: dict[str, Tensor] | None
+    ) -> dict[MaskedParameter, LayerScores]:
+        """The inactive positions of each weight that has some, with their scores."""
+        inactive = {w: ~mask for w in weights if (mask := w.mask) is not None and count_true(mask) < mask.numel()}
+        if not inactive:
+            raise InterventionError(
+                "Regrowth found nothing inactive to regrow. Schedule a Pruning before it, or load a pruned model."
+            )
+        found = {}
+        for weight, positions in inactive.items() if gradients is not None else ():
+            if self.gradients is None:
+                found[weight] = layer_scores(weight, self.plain_scores(run, self.score, weight), positions)
+            else:
+                scores = gradients[weight.name] if weight.name in gradients else torch.zeros_like(weight.parameter)
+                found[weight] = layer_scores(weight, scores, positions, absolute=True)
+        return found
 
-    def birth(
-        self, run: Coordinator, weight: MaskedParameter, kept: Tensor, born: Tensor, candidates: Ranking
-    ) -> Change:
-        """The change that adds `born` to `kept`, with values drawn from N(0, std^2)."""
-        count = count_true(born)
+    def growth(
+        self, run: Coordinator, weight: MaskedParameter, kept: Tensor, grown: Tensor, candidates: LayerScores
+    ) -> MaskChange:
+        return growth(weight, kept, grown, candidates.scores, self.std, partial(self.generator, run))
 
-        def draw(std: float, *purpose: int | str) -> Tensor:
-            if std == 0:
-                return torch.zeros(count)
-            generator = self.generator(run, "birth", weight.name, *purpose)
-            return torch.randn(count, generator=generator, dtype=torch.float32) * std
-
-        feedback_weights = tuple(
-            draw(self._twin_std(twin, weight), index) for index, twin in enumerate(weight.feedback_weights)
-        )
-        unscored = count - int(candidates.scores[born].count_nonzero())
-        return Change(weight, kept | born, born, draw(self.std), feedback_weights, unscored)
-
-    def _twin_std(self, twin: Tensor, weight: MaskedParameter) -> float:
-        """A twin that cannot learn would stay at a newborn's value, so it is born at its own scale."""
-        active = twin.detach()[weight.mask]
-        if isinstance(twin, nn.Parameter) or not active.numel():
-            return self.std
-        return float(active.cpu().double().square().mean().sqrt())
+    def _pruners(self, run: Coordinator) -> list[Intervention]:
+        return [each for each in run.interventions if each.order < Order.REGROW]

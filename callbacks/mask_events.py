@@ -1,9 +1,7 @@
 """What pruning, regrowth and rewiring have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
 from typing import Any, ClassVar, TypedDict
 
 import torch
@@ -11,57 +9,43 @@ from torch import Tensor
 from torch.optim import Optimizer
 from typing_extensions import override
 
-from lightning_interventions.errors import InterventionError
 from lightning_interventions.layers.names import Patterns, as_patterns
 from lightning_interventions.phases import declare_phase
 from lightning_interventions.reproducibility.streams import StreamName, stream
-from lightning_interventions.sparsity.bits import count_true
+from lightning_interventions.sparsity.changes import MaskChange
+from lightning_interventions.sparsity.existing_zeros import adopt_zeros
 from lightning_interventions.sparsity.masks import MaskedParameter
-from lightning_interventions.sparsity.moments import clean_moments
+from lightning_interventions.sparsity.scores import ScoreFunction, custom_scores, random_scores, require_finite
 from lightning_interventions.sparsity.summary import sparsity, sparsity_table
-from lightning_interventions.sparsity.targets import require_finite, targets
 
-from .averages import mask_averages
-from .base import Scheduled
+from .base import Intervention
 from .coordinator import Coordinator
+from .gradients import GradientWindow, mean_over_ranks
 from .schedule import EventSchedule
-from .scoring import GradientScores, mean_over_ranks
-
-Score = Callable[[str, Tensor], Tensor]
-"""From a weight's name and values to a score for each position. Higher is better."""
 
 
 class Event(TypedDict):
     step: int
     births: int
+    """Positions grown."""
     deaths: int
+    """Positions pruned."""
     zero_score_births: int
-    """Births that the tie rule chose, because their score was zero."""
+    """Grown positions that the tie rule chose, because their score was zero."""
     scoring_batches: int
     sparsity: float
 
 
-@dataclass
-class Change:
-    """One weight's new mask, and the values of its newborns in flat order."""
-
-    weight: MaskedParameter
-    mask: Tensor
-    born: Tensor | None = None
-    values: Tensor | None = None
-    twin_values: tuple[Tensor, ...] = ()
-    zero_score_births: int = 0
-
-
-class MaskEvents(Scheduled, ABC):
-    """Changes masks on a timetable. A subclass says only what the changes are."""
+class MaskEvents(Intervention, ABC):
+    """Changes masks on a schedule. A subclass says only which weights it covers, and what the changes are."""
 
     stream_name: ClassVar[StreamName]
+    changes_sparsity = True
 
     def __init__(
         self,
-        event_schedule: EventSchedule,
-        gradients: GradientScores | None,
+        events: EventSchedule,
+        gradients: GradientWindow | None,
         include: Patterns,
         exclude: Patterns,
         seed: int | None,
@@ -70,7 +54,7 @@ class MaskEvents(Scheduled, ABC):
     ) -> None:
         self.include, self.exclude = as_patterns("include", include), as_patterns("exclude", exclude)
         self.gradients, self.verbose = gradients, verbose
-        super().__init__(event_schedule, seed, **arguments, include=self.include, exclude=self.exclude)
+        super().__init__(events, seed=seed, **arguments, include=self.include, exclude=self.exclude)
 
     @property
     def history(self) -> list[Event]:
@@ -78,115 +62,91 @@ class MaskEvents(Scheduled, ABC):
         return list(self.state.get("history", []))
 
     @abstractmethod
-    def changes(self, run: Coordinator, weights: list[MaskedParameter], gradients: dict[str, Tensor]) -> list[Change]:
-        """Work out an event without touching the model, so that a refusal leaves it whole."""
+    def select(self, run: Coordinator) -> list[MaskedParameter]:
+        """The weights to cover."""
+
+    @abstractmethod
+    def changes(
+        self, run: Coordinator, weights: list[MaskedParameter], gradients: dict[str, Tensor]
+    ) -> list[MaskChange]:
+        """Work out an event without touching the model."""
 
     def after_changes(self, run: Coordinator) -> None:
         """Finish an event."""
 
     def covered(self, run: Coordinator) -> list[MaskedParameter]:
-        chosen = {id(weight.parameter) for weight in targets(run.model, self.include, self.exclude)}
-        return [weight for weight in run.step.weights if id(weight.parameter) in chosen]
+        return [weight for weight in run.masks.weights if id(weight.parameter) in self.covered_ids]
 
     def generator(self, run: Coordinator, *purpose: int | str) -> torch.Generator:
-        peers = [peer for peer in run.participants if getattr(peer, "stream_name", None) == self.stream_name]
-        return stream(self.run_seed, self.stream_name, peers.index(self), run.clock.step, *purpose)
+        return stream(self.run_seed, self.stream_name, self.occurrence - 1, run.step, *purpose)
 
-    def plain_scores(self, run: Coordinator, score: str | Score, weight: MaskedParameter) -> Tensor:
+    def plain_scores(self, run: Coordinator, score: str | ScoreFunction, weight: MaskedParameter) -> Tensor:
         """Random scores, or those of the user's function averaged over the ranks."""
-        parameter = weight.parameter.detach()
         if not callable(score):
-            # Drawn on the CPU to agree across devices, and above zero so that none counts as a zero score.
-            uniform = torch.rand(
-                parameter.shape, generator=self.generator(run, "score", weight.name), dtype=torch.float32
-            )
-            return uniform.neg_().add_(1).to(parameter.device)
-        scores = score(weight.name, parameter.clone())
-        if not isinstance(scores, Tensor) or scores.shape != parameter.shape:
-            found = f"shape {tuple(scores.shape)}" if isinstance(scores, Tensor) else f"a {type(scores).__name__}"
-            raise InterventionError(
-                f"`score` returned {found} for {weight.name}, whose shape is {tuple(parameter.shape)}."
-            )
-        return mean_over_ranks(run, scores.to(parameter.device))
+            return random_scores(weight, self.generator(run, "score", weight.name))
+        with torch.enable_grad():
+            return mean_over_ranks(run, custom_scores(weight, score))
+
+    @override
+    def waits_for_gradients(self, run: Coordinator) -> bool:
+        if self.gradients is None or not self.events.due(run.clock, self.state):
+            return False
+        return not self.gradients.ready(run, self.state, self.covered(run))
 
     @override
     def attach(self, run: Coordinator, cleanup: ExitStack) -> None:
-        if run.fitting:
-            targets(run.model, self.include, self.exclude)
+        if not run.is_resumed:
+            adopt_zeros(run.model)
+        if run.fitting:  # once for the fit, so that freezing a layer later changes nothing
+            self.covered_ids = frozenset(id(weight.parameter) for weight in self.select(run))
 
     @override
     def wants_gradients(self, run: Coordinator) -> bool:
         if self.gradients is None or self.gradients.batches is not None:
             return False
-        upcoming = self.event_schedule.upcoming(run.clock, self.state)
+        upcoming = self.events.upcoming(run.clock, self.state)
         return any(run.clock.updates_until(time) <= self.gradients.window for time in upcoming)
 
     @override
-    def observe(self, run: Coordinator, optimizer: Optimizer, gradients: dict[str, Tensor]) -> None:
+    def on_gradients(self, run: Coordinator, optimizer: Optimizer, gradients: dict[str, Tensor]) -> None:
         assert self.gradients is not None
         own = {weight.name: gradients[weight.name] for weight in self.covered(run) if weight.name in gradients}
         self.gradients.observe(run, self.state, optimizer, own)
 
     @override
-    def waits(self, run: Coordinator) -> bool:
-        if self.gradients is None or not self.event_schedule.due(run.clock, self.state):
-            return False
-        return not self.gradients.ready(run, self.state, self.covered(run))
-
-    @override
-    def act(self, run: Coordinator) -> None:
-        if not self.event_schedule.due(run.clock, self.state):
-            if self.state.get("done"):
-                self.state.pop("gradients", None)
-            return
+    def on_event(self, run: Coordinator) -> None:
+        run.masks.follow_modules()
         weights = self.covered(run)
         for weight in weights:
             require_finite(weight)
-        gradients: dict[str, Tensor] = {}
-        scoring_batches = 0
-        if self.gradients is not None:
-            gradients, scoring_batches = self.gradients.take(run, self.state, weights, self.run_seed)
+        gradients, batches = self.gradients.take(run, self.state, weights, self.run_seed) if self.gradients else ({}, 0)
         changes = self.changes(run, weights, gradients)
-        if self.event_schedule.every is None:
+        if self.events.every is None:
             declare_phase(run.trainer, type(self).__name__.lower())
-        moves = [_apply(run, change) for change in changes]
-        self.event_schedule.advance(run.clock, self.state)
+        counts = [change.apply(run.trainer.optimizers) for change in changes]
         self.after_changes(run)
-        mask_averages(run.trainer, run.step.weights)
+        grown, pruned = (sum(count[index] for count in counts) for index in (0, 1))
+        if grown != pruned:
+            run.monitors.note_change_of_sparsity()
         event = Event(
-            step=run.clock.step,
-            births=sum(births for births, _ in moves),
-            deaths=sum(deaths for _, deaths in moves),
-            zero_score_births=sum(change.zero_score_births for change in changes),
-            scoring_batches=scoring_batches,
+            step=run.step,
+            births=grown,
+            deaths=pruned,
+            zero_score_births=sum(change.grown_at_zero_score for change in changes),
+            scoring_batches=batches,
             sparsity=sparsity(run.model),
         )
         self.state.setdefault("history", []).append(event)
-        run.log_event()
         if self.verbose:
-            moved = f"{event['births']:,} births, {event['deaths']:,} deaths"
-            run.model.print(f"{type(self).__name__} at step {event['step']}: {moved}\n{sparsity_table(run.model)}")
+            heading = f"{type(self).__name__} at step {run.step}: {grown:,} grown, {pruned:,} pruned"
+            run.model.print(f"{heading}\n{sparsity_table(run.model)}")
 
     @override
-    def report(self, totals: dict[str, float]) -> None:
+    def after_events(self, run: Coordinator) -> None:
+        if self.state.get("done"):
+            self.state.pop("gradients", None)
+
+    @override
+    def metrics(self, totals: dict[str, float]) -> None:
         for name in ("births", "deaths", "zero_score_births"):
             totals[name] = totals.get(name, 0) + sum(event[name] for event in self.state.get("history", []))
-
-
-@torch.no_grad()
-def _apply(run: Coordinator, change: Change) -> tuple[int, int]:
-    """Make the change, and count its births and deaths."""
-    weight, before = change.weight, change.weight.mask
-    births = 0 if change.born is None else count_true(change.born)
-    active = weight.parameter.numel() if before is None else count_true(before)
-    weight.set_mask(change.mask)
-    weight.enforce()
-    tensors = (weight.parameter, *weight.feedback_weights)
-    if change.born is not None and change.values is not None:
-        for tensor, values in zip(tensors, (change.values, *change.twin_values), strict=True):
-            tensor.data[change.born] = values.to(tensor)
-    if any(optimizer.state or hasattr(optimizer, "optim") for optimizer in run.trainer.optimizers):
-        moved = ~change.mask if before is None else change.mask ^ before
-        for tensor in tensors:
-            clean_moments(run.trainer.optimizers, tensor, moved)
-    return births, active + births - count_true(change.mask)

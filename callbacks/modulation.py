@@ -7,34 +7,34 @@ from torch import nn
 from typing_extensions import override
 
 from lightning_interventions.activations.hook_points import set_modulation
-from lightning_interventions.activations.modulation import modulation_sites, modulations, require_modulation
+from lightning_interventions.activations.modulation import modulations, open_for_modulation, require_modulation
 from lightning_interventions.layers.names import Patterns, as_patterns
 from lightning_interventions.phases import declare_phase
 
-from .base import Scheduled
+from .base import Intervention, Order
 from .clock import When
 from .coordinator import Coordinator
-from .participant import Stage
+from .hook_points import ask_about_frozen_children
 from .schedule import EventSchedule
 
 
-class Modulation(Scheduled):
-    """Make each site compute `damping * (activation(x) + noise)`.
+class Modulation(Intervention):
+    """Make each hidden activation compute `damping * (activation(x) + noise)`.
 
     The modulation stays on the model after training. `fold_modulation` turns it into an ordinary model, and
     `remove_modulation` takes it off. Where several overlap, dampings multiply and the last activation holds.
 
-    >>> gentle = Modulation(damping=0.7, activation="tanh", at="20ep")
-
     Args:
-        damping: The factor on each site's output.
-        activation: The name of the activation that replaces the site's own, such as "tanh".
+        damping: The factor on each activation's output.
+        activation: The name of the activation that replaces the module's own, such as "tanh".
         at: When it starts: a step, "10ep" or "75%".
         until: When it is removed; never by default.
-        sites: Patterns for the modules to act on; by default every activation module.
+        sites: Patterns for the modules to act on; by default the activation modules of the hidden units.
+
+    >>> gentle = Modulation(damping=0.7, activation="tanh", at="20ep")
     """
 
-    stage = Stage.MODULATE
+    order = Order.MODULATE
 
     def __init__(
         self,
@@ -48,8 +48,8 @@ class Modulation(Scheduled):
         self.damping, self.activation = require_modulation(damping, activation), activation
         self.sites = as_patterns("sites", sites)
         self._modules: list[nn.Module] = []
-        event_schedule = EventSchedule.parse(at, until, closes="always")
-        super().__init__(event_schedule, damping=self.damping, activation=activation, sites=self.sites)
+        events = EventSchedule.parse(at, until, closes="always")
+        super().__init__(events, damping=self.damping, activation=activation, sites=self.sites)
 
     @property
     def _in_force(self) -> bool:
@@ -57,30 +57,29 @@ class Modulation(Scheduled):
 
     @override
     def attach(self, run: Coordinator, cleanup: ExitStack) -> None:
-        self._modules = modulation_sites(run.model, self.sites, self.activation)
+        found = open_for_modulation(run.model, self.sites, self.activation)
+        ask_about_frozen_children(run, self.sites, found)
+        self._modules = list(found.values())
         cleanup.callback(self._modules.clear)
-        lasting = self.event_schedule.until is None
+        lasting = self.events.until is None
         # An evaluation has no steps, but time 0 has come. A model that arrives modulated is left as it is.
-        due = not run.fitting and lasting and self.event_schedule.at.value == 0 and not self._in_force
+        due = not run.fitting and lasting and self.events.at.value == 0 and not self._in_force
         if due and (any(peer._in_force for peer in _peers(run)) or not modulations(run.model)):
             self.state["since"] = 0
             self._apply(run)
 
     @override
-    def act(self, run: Coordinator) -> None:
-        if self.event_schedule.due(run.clock, self.state):
-            self.event_schedule.advance(run.clock, self.state)
-            removed = self.event_schedule.until is not None and self.state["done"]
-            if removed:
-                self.state.pop("since", None)
-            else:
-                self.state["since"] = run.clock.step
-            declare_phase(run.trainer, "modulation removed" if removed else "modulation")
-            self._apply(run)
-            run.log_event()
+    def on_event(self, run: Coordinator) -> None:
+        removed = self.events.until is not None and run.clock.reached(self.events.until)
+        if removed:
+            self.state.pop("since", None)
+        else:
+            self.state["since"] = run.step
+        declare_phase(run.trainer, "modulation removed" if removed else "modulation")
+        self._apply(run)
 
     @override
-    def report(self, totals: dict[str, float]) -> None:
+    def metrics(self, totals: dict[str, float]) -> None:
         totals["damping"] = totals.get("damping", 1.0) * (self.damping if self._in_force else 1.0)
 
     def _apply(self, run: Coordinator) -> None:
@@ -96,4 +95,4 @@ class Modulation(Scheduled):
 
 
 def _peers(run: Coordinator) -> list[Modulation]:
-    return [peer for peer in run.participants if isinstance(peer, Modulation)]
+    return [peer for peer in run.interventions if isinstance(peer, Modulation)]

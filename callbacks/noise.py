@@ -1,19 +1,18 @@
 """Gaussian noise after each activation, on a schedule."""
 
 import math
-import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from fractions import Fraction
+from functools import partial
 from typing import Any, Literal
 
-from pytorch_lightning import LightningModule, Trainer
 from typing_extensions import override
 
 from lightning_interventions._compat.wrapping import wrap
-from lightning_interventions.activations.hook_points import find_hook_points
-from lightning_interventions.activations.noise import SiteNoise
-from lightning_interventions.activations.stress import noisy_hook_points
+from lightning_interventions.activations.noise import NoiseSource
+from lightning_interventions.activations.selection import find_hook_points
+from lightning_interventions.activations.stress import noise_sources
 from lightning_interventions.arguments import require_choice, require_number
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.layers.names import Patterns, as_patterns
@@ -21,21 +20,19 @@ from lightning_interventions.phases import declare_phase
 from lightning_interventions.reproducibility.streams import StreamName
 from lightning_interventions.sparsity.schedules import cosine, linear
 
-from .base import Scheduled
+from .base import Intervention
 from .clock import Clock, Unit, When
 from .coordinator import Coordinator
+from .hook_points import ask_about_frozen_children
 from .schedule import EventSchedule
 
 _CURVES = {"linear": linear, "cosine": cosine}
 
 
-class NoiseSchedule(Scheduled):
-    """Add `sigma * N(0, 1)` to each site's output in training, with sigma running from `start` to `end`.
+class NoiseSchedule(Intervention):
+    """Add `sigma * N(0, 1)` to each hidden activation in training steps, with sigma running from `start` to `end`.
 
     Over `n` epochs, progress is `epoch / max(n - 1, 1)`, so the last epoch trains at `end`; likewise by step.
-
-    >>> annealed = NoiseSchedule(0.5, 0.0)
-    >>> own_curve = NoiseSchedule(schedule=lambda progress: 0.5 * 0.01**progress, interval="step")
 
     Args:
         start: Sigma at first.
@@ -44,9 +41,12 @@ class NoiseSchedule(Scheduled):
         interval: Whether sigma changes each "epoch" or each "step".
         at: When the noise begins: a step, "10ep" or "75%".
         until: When the schedule is over; by default when the run is.
-        sites: Patterns for the modules to act after; by default every activation module.
+        sites: Patterns for the modules to act after; by default the activation modules of the hidden units.
         evaluation: A sigma for validation, testing and prediction, as a stress test; none by default.
         seed: For the draws; by default the run's.
+
+    >>> annealed = NoiseSchedule(0.5, 0.0)
+    >>> own_curve = NoiseSchedule(schedule=lambda progress: 0.5 * 0.01**progress, interval="step")
     """
 
     def __init__(
@@ -72,10 +72,10 @@ class NoiseSchedule(Scheduled):
         self.schedule, self.evaluation = schedule, require_number("evaluation", evaluation)
         self.sites = as_patterns("sites", sites)
         self._unit: Unit = "ep" if interval == "epoch" else "step"
-        self._sources: list[SiteNoise] = []
+        self._sources: list[NoiseSource] = []
         ends = {} if callable(schedule) else {"start": self.start, "end": self.end}
-        event_schedule = EventSchedule.parse(at, until)
-        super().__init__(event_schedule, seed, **ends, schedule=schedule, interval=interval, sites=self.sites)
+        events = EventSchedule.parse(at, until)
+        super().__init__(events, seed=seed, **ends, schedule=schedule, interval=interval, sites=self.sites)
 
     @property
     def sigma(self) -> float:
@@ -84,78 +84,67 @@ class NoiseSchedule(Scheduled):
 
     @override
     def attach(self, run: Coordinator, cleanup: ExitStack) -> None:
-        if run.fitting or self.evaluation:
-            self._sources = list(cleanup.enter_context(noisy_hook_points(run.model, self.sites)))
-            cleanup.callback(self._sources.clear)
+        if not run.fitting and not self.evaluation:
+            return
+        modules = find_hook_points(run.model, self.sites)
+        ask_about_frozen_children(run, self.sites, modules)
+        self._sources = list(cleanup.enter_context(noise_sources(run.model, modules)))
+        cleanup.callback(self._sources.clear)
+        run.after_batch.append(self._end)
+        if self.evaluation:
+            run.before_evaluation_batch.append(partial(self._begin, run, "evaluation"))
         if run.fitting:
-            cleanup.callback(wrap(run.trainer.strategy, "training_step", self._training_step))
+            cleanup.callback(wrap(run.trainer.strategy, "training_step", partial(self._training_step, run)))
 
     @override
     def check(self, run: Coordinator) -> None:
-        super().check(run)
         if callable(self.schedule) or self.start != self.end:
             self._last(run.clock)
-        if (
-            run.clock.end is not None
-            and run.clock.convert(self.event_schedule.at, run.clock.end.unit) == run.clock.end.value
-        ):
-            raise InterventionError(f"NoiseSchedule will never act: training ends at {self.timetable.at}.")
-        if not any(module.training for module in find_hook_points(run.model, self.sites).values()):
-            warnings.warn(
-                "Every noise site is in evaluation mode, where noise is off. Call model.train().",
-                stacklevel=1,
-            )
+        if run.clock.end is not None and run.clock.convert(self.events.at, run.clock.end.unit) == run.clock.end.value:
+            raise InterventionError(f"NoiseSchedule will never act: training ends at {self.events.at}.")
+
+    @override
+    def on_event(self, run: Coordinator) -> None:
+        self.state["sigma"] = self._sigma(run.clock)
+        if callable(self.schedule) or self.start or self.end:
+            declare_phase(run.trainer, "noise")
+
+    @override
+    def after_events(self, run: Coordinator) -> None:
+        self.state["sigma"] = self._sigma(run.clock) if "origin" in self.state else 0.0
 
     @override
     def act(self, run: Coordinator) -> None:
-        clock = run.clock
-        if clock.final:
-            return
-        if self.event_schedule.due(clock, self.state):
-            self.event_schedule.advance(clock, self.state)
-            declare_phase(run.trainer, "noise")
-        self.state["sigma"] = self._sigma(clock) if "origin" in self.state else 0.0
-        self._begin(run, self.sigma, "noise", run.trainer.current_epoch, run.batch_idx)
+        if not run.clock.final:  # no batch is left to add noise to
+            super().act(run)
 
     @override
-    def report(self, totals: dict[str, float]) -> None:
+    def metrics(self, totals: dict[str, float]) -> None:
         totals["sigma"] = math.hypot(totals.get("sigma", 0.0), self.sigma)
 
-    @override
-    def on_train_batch_end(
-        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
-    ) -> None:
-        super().on_train_batch_end(trainer, pl_module, outputs, batch, batch_idx)
-        self._end()
+    def _training_step(self, run: Coordinator, training_step: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if not run.clock.final:
+            self._begin(run, "noise", run.trainer.current_epoch, run.batch_idx)
+        outputs = training_step(*args, **kwargs)
+        if not run.model.automatic_optimization:  # otherwise a backward pass is still to come, and may recompute
+            self._end()
+        return outputs
 
-    def _begin_evaluation(
-        self,
-        trainer: Trainer,
-        pl_module: LightningModule,
-        batch: Any,
-        batch_idx: int,
-        dataloader_idx: int = 0,
-    ) -> None:
-        if self.evaluation:
-            self._begin(Coordinator.of(trainer), self.evaluation, "evaluation", dataloader_idx, batch_idx)
+    def _begin(self, run: Coordinator, stream: StreamName, *position: int) -> None:
+        # Another schedule matters only where it would add the very same draws to the same module.
+        earlier = run.interventions[: run.interventions.index(self)]
+        peers = [each for each in earlier if isinstance(each, NoiseSchedule) and each.run_seed == self.run_seed]
+        taken = [source.name for peer in peers if peer._level(stream) for source in peer._sources]
+        for source in self._sources:
+            index = taken.count(source.name)
+            source.begin(self._level(stream), self.run_seed, stream, index, run.trainer.global_rank, *position)
 
-    def _end(self, *args: Any, **kwargs: Any) -> None:
+    def _level(self, stream: StreamName) -> float:
+        return self.evaluation if stream == "evaluation" else self.sigma
+
+    def _end(self) -> None:
         for source in self._sources:
             source.end()
-
-    on_validation_batch_start = on_test_batch_start = on_predict_batch_start = _begin_evaluation
-    on_validation_batch_end = on_test_batch_end = on_predict_batch_end = _end
-
-    def _begin(self, run: Coordinator, sigma: float, name: StreamName, *position: int) -> None:
-        index = [peer for peer in run.participants if isinstance(peer, NoiseSchedule)].index(self)
-        for source in self._sources:
-            source.begin(sigma, self.run_seed, name, index, run.trainer.global_rank, *position)
-
-    def _training_step(self, training_step: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        # Passes that other code has made since the batch began must not shift the draws.
-        for source in self._sources:
-            source.rewind()
-        return training_step(*args, **kwargs)
 
     def _sigma(self, clock: Clock) -> float:
         if not callable(self.schedule) and self.start == self.end:
@@ -163,7 +152,7 @@ class NoiseSchedule(Scheduled):
         first = Fraction(self.state["origin"][self._unit])
         first_tick = math.floor(first) if self._unit == "ep" else math.ceil(first)
         progress = min((math.floor(clock.now(self._unit)) - first_tick) / max(self._last(clock) - first_tick, 1), 1)
-        if self.event_schedule.until is not None and clock.reached(self.event_schedule.until):
+        if self.events.until is not None and clock.reached(self.events.until):
             progress = 1.0
         if callable(self.schedule):
             return require_number(f"schedule({progress:g})", self.schedule(progress))
@@ -171,7 +160,7 @@ class NoiseSchedule(Scheduled):
 
     def _last(self, clock: Clock) -> int:
         """The last epoch or step of the schedule."""
-        end = self.event_schedule.until or clock.end
+        end = self.events.until or clock.end
         position = None if end is None else clock.convert(end, self._unit)
         if position is None:
             scale, other = ("epochs", "step") if self._unit == "ep" else ("steps", "epoch")

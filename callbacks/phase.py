@@ -4,21 +4,26 @@ from typing_extensions import override
 
 from lightning_interventions.phases import declare_phase
 
-from .base import Scheduled
+from .base import Intervention
 from .clock import When
 from .coordinator import Coordinator
 from .schedule import EventSchedule
 
 
-class Phase(Scheduled):
-    """Start a new phase at `at`. Under `InterventionStrategy` the optimizers start afresh there."""
+class Phase(Intervention):
+    """Start a new phase of training. Under `InterventionStrategy` the optimizers start afresh there.
+
+    Args:
+        at: When: a step, "10ep" or "75%".
+        reason: What the strategy records beside the reset.
+
+    >>> fine_tuning = Phase("10ep", reason="fine-tuning")
+    """
 
     def __init__(self, at: When, reason: str = "declared") -> None:
-        super().__init__(EventSchedule.parse(at), reason=str(reason))
         self.reason = str(reason)
+        super().__init__(EventSchedule.parse(at), reason=self.reason)
 
     @override
-    def act(self, run: Coordinator) -> None:
-        if self.event_schedule.due(run.clock, self.state):
-            declare_phase(run.trainer, self.reason)
-            self.event_schedule.advance(run.clock, self.state)
+    def on_event(self, run: Coordinator) -> None:
+        declare_phase(run.trainer, self.reason)

@@ -10,35 +10,35 @@ from typing_extensions import override
 from lightning_interventions.arguments import require_choice, require_number
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.layers.names import Patterns
+from lightning_interventions.sparsity.changes import MaskChange, pattern_of
+from lightning_interventions.sparsity.growth import grow, has_room
 from lightning_interventions.sparsity.masks import MaskedParameter
-from lightning_interventions.sparsity.updates import births
+from lightning_interventions.sparsity.scores import ScoreFunction
 
 from .clock import When
 from .coordinator import Coordinator
+from .gradients import GradientWindow, Loss
 from .growing import Growing
-from .mask_events import Change, Score
 from .rewiring import Rewiring
 from .schedule import EventSchedule
-from .scoring import GradientScores, Loss
 
 
 class Regrowth(Growing):
     """Restore the best-scoring inactive positions. Active weights are left as they are.
 
-    >>> once = Regrowth(0.5, at="20ep")
-    >>> constant_density = Regrowth.rigl(every=100, until="75%")
+    A layer keeps its pattern: blocks and channels grow whole, and an N:M group grows up to its N.
 
     Args:
-        fraction: The share of the inactive positions that each event restores.
+        fraction: The fraction of the inactive positions that each event restores.
         at: When to regrow, or to start: a step, "10ep" or "75%".
         until: When to stop repeating.
         every: The time between events.
         allocation: "layer" treats each weight tensor alone, and "global" ranks them together.
         score: "gradient" is the sum of absolute minibatch gradients. "signed" ranks by the mean gradient `g`
-            and sets the newborns `S` to `-step_size * g[S] / norm(g[S])`. Or "random", or a function of a
+            and sets the grown weights `S` to `-step_size * g[S] / norm(g[S])`. Or "random", or a function of a
             name and a weight.
-        std: The deviation of the newborns' normal values; 0.03 by default. Not for "signed".
-        step_size: For "signed", the norm of all the newborns together; 0.1 by default.
+        std: The deviation of the grown weights' normal values; 0.03 by default. Not for "signed".
+        step_size: For "signed", the norm of all the grown weights together; 0.1 by default.
         include: Patterns for the modules or parameters to cover.
         exclude: Patterns for those to leave alone.
         window: How many training steps before the event, or how many `batches`, supply the gradients.
@@ -46,6 +46,9 @@ class Regrowth(Growing):
         loss: The loss of that pass, given the LightningModule and a batch.
         seed: For random scores and values; by default the run's.
         verbose: Print a table by layer after each event.
+
+    >>> once = Regrowth(0.5, at="20ep")
+    >>> constant_density = Regrowth.rigl(every=100, until="75%")
     """
 
     def __init__(
@@ -56,7 +59,7 @@ class Regrowth(Growing):
         until: When | None = None,
         every: When | None = None,
         allocation: Literal["layer", "global"] = "layer",
-        score: Literal["gradient", "signed", "random"] | Score = "gradient",
+        score: Literal["gradient", "signed", "random"] | ScoreFunction = "gradient",
         std: float | None = None,
         step_size: float | None = None,
         include: Patterns = None,
@@ -86,7 +89,7 @@ class Regrowth(Growing):
         self.step_size = require_number("step_size", 0.1 if step_size is None else step_size)
         super().__init__(
             EventSchedule.parse(at, until, every),
-            GradientScores(signed, window, batches, loss) if by_gradient else None,
+            GradientWindow(signed, window, batches, loss) if by_gradient else None,
             include,
             exclude,
             seed,
@@ -101,26 +104,53 @@ class Regrowth(Growing):
 
     @staticmethod
     def rigl(fraction: float = 0.3, **options: Any) -> Rewiring:
-        """RigL (Evci et al., 2020): rewire by the last step's gradient. `options` are those of `Rewiring`."""
+        """RigL (Evci et al., 2020): rewire by the last step's gradient.
+
+        Args:
+            fraction: Of the active weights, replaced at the first update. It falls to zero along a cosine.
+            **options: The other arguments of `Rewiring`.
+
+        Returns:
+            The callback.
+
+        >>> rigl = Regrowth.rigl(every=100, until="75%")
+        """
         return Rewiring(fraction, score="gradient", **options)
 
     @staticmethod
     def set(fraction: float = 0.3, **options: Any) -> Rewiring:
-        """SET (Mocanu et al., 2018): rewire at random, on RigL's schedule."""
+        """SET (Mocanu et al., 2018): rewire at random, on RigL's schedule.
+
+        Args:
+            fraction: Of the active weights, replaced at the first update. It falls to zero along a cosine.
+            **options: The other arguments of `Rewiring`.
+
+        Returns:
+            The callback.
+
+        >>> evolution = Regrowth.set(0.2, every="1ep")
+        """
         return Rewiring(fraction, score="random", **options)
 
     @override
-    def changes(self, run: Coordinator, weights: list[MaskedParameter], gradients: dict[str, Tensor]) -> list[Change]:
-        inactive = self.inactive_among(weights)
-        layers = [self.candidates(run, weight, positions, gradients) for weight, positions in inactive.items()]
-        chosen = list(zip(layers, births(layers, self.fraction, self.allocation), strict=True))
-        changes = [
-            self.birth(run, weight, ~inactive[weight], born, layer)
-            for weight, (layer, born) in zip(inactive, chosen, strict=True)
-        ]
-        if self.score == "signed":
-            slopes = [layer.scores[born].cpu().double() for layer, born in chosen]
-            if norm := math.sqrt(sum(float(slope.square().sum()) for slope in slopes)):
-                for change, slope in zip(changes, slopes, strict=True):
-                    change.values = slope * (-self.step_size / norm)
+    def changes(
+        self, run: Coordinator, weights: list[MaskedParameter], gradients: dict[str, Tensor]
+    ) -> list[MaskChange]:
+        layers = self.candidates(run, weights, gradients)
+        patterns = {weight: pattern_of(weight) for weight in layers}
+        if not any(has_room(layer, patterns[weight]) for weight, layer in layers.items()):
+            raise InterventionError(
+                "Regrowth cannot restore a weight without breaking the N:M pattern, whose groups are full. "
+                "Use Regrowth.rigl() or Regrowth.set(), which move weights inside their groups."
+            )
+        changes, slopes = [], []
+        for group in [list(layers)] if self.allocation == "global" else [[weight] for weight in layers]:
+            chosen = grow([layers[weight] for weight in group], [patterns[weight] for weight in group], self.fraction)
+            for weight, grown in zip(group, chosen, strict=True):
+                assert weight.mask is not None
+                changes.append(self.growth(run, weight, weight.mask, grown, layers[weight]))
+                slopes += [layers[weight].scores[grown].cpu().double()] if self.score == "signed" else []
+        if norm := math.sqrt(sum(float(slope.square().sum()) for slope in slopes)):
+            for change, slope in zip(changes, slopes, strict=True):
+                change.values = [slope * (-self.step_size / norm), *change.values[1:]]
         return changes

@@ -6,30 +6,48 @@ from typing import Any, Literal
 from torch import Tensor
 from typing_extensions import override
 
+from lightning_interventions._compat.callbacks import requires_grad_untoggled
 from lightning_interventions.arguments import require_choice, require_integer, require_number
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.layers.names import Patterns
+from lightning_interventions.sparsity.changes import MaskChange, pattern_of
+from lightning_interventions.sparsity.growth import exchange
 from lightning_interventions.sparsity.masks import MaskedParameter
 from lightning_interventions.sparsity.schedules import cosine
-from lightning_interventions.sparsity.targets import ranking
-from lightning_interventions.sparsity.updates import exchange
+from lightning_interventions.sparsity.scores import ScoreFunction, magnitude
 
 from .clock import When
 from .coordinator import Coordinator
+from .gradients import GradientWindow, Loss
 from .growing import Growing
-from .mask_events import Change, Score
 from .schedule import EventSchedule
-from .scoring import GradientScores, Loss
 
 
 class Rewiring(Growing):
     """In each layer, drop the smallest active weights and grow as many at positions that were inactive.
 
-    `Regrowth.rigl()` and `Regrowth.set()` build this. The share that moves is
-    `fraction * (1 + cos(pi * progress)) / 2`, where progress runs from `at` to `until`. The first update
-    comes `every` after `at`. In a run too short for `min_updates` of them, that many are spread evenly instead.
-    The other arguments are those of `Regrowth`.
+    `Regrowth.rigl()` and `Regrowth.set()` build this. A layer keeps its N:M, block or channel pattern.
+
+    Args:
+        fraction: Of the active weights, replaced at each update, times `(1 + cos(pi * progress)) / 2`.
+        at: When progress starts. The first update comes `every` later.
+        until: When progress reaches 1, and the updates stop.
+        every: The time between updates.
+        min_updates: In a run too short for this many, they are spread evenly instead.
+        score: What grows: "gradient", "random", or a function of a name and a weight.
+        std: The deviation of the grown weights' normal values.
+        include: Patterns for the modules or parameters to cover.
+        exclude: Patterns for those to leave alone.
+        window: How many training steps before the update, or how many `batches`, supply the gradients.
+        batches: Data for a separate noise-free pass, in place of the training steps.
+        loss: The loss of that pass, given the LightningModule and a batch.
+        seed: For random scores and values; by default the run's.
+        verbose: Print a table by layer after each update.
+
+    >>> rigl = Rewiring(0.3, every=100, until="75%")
     """
+
+    changes_sparsity = False
 
     def __init__(
         self,
@@ -39,7 +57,7 @@ class Rewiring(Growing):
         until: When = "75%",
         every: When = 100,
         min_updates: int = 0,
-        score: Literal["gradient", "random"] | Score = "gradient",
+        score: Literal["gradient", "random"] | ScoreFunction = "gradient",
         std: float = 0.0,
         include: Patterns = None,
         exclude: Patterns = None,
@@ -60,7 +78,7 @@ class Rewiring(Growing):
         self.score = score
         super().__init__(
             EventSchedule.parse(at, until, every, opens=False, closes="never", at_least=min_updates),
-            GradientScores(False, window, batches, loss) if score == "gradient" else None,
+            GradientWindow(False, window, batches, loss) if score == "gradient" else None,
             include,
             exclude,
             seed,
@@ -73,21 +91,16 @@ class Rewiring(Growing):
         )
 
     @override
-    def changes(self, run: Coordinator, weights: list[MaskedParameter], gradients: dict[str, Tensor]) -> list[Change]:
-        # Rounded, so that a share such as 0.15 is not floored from 0.1499999999999999.
-        share = round(cosine(self.fraction, 0, float(self.event_schedule.progress(run.clock, self.state))), 12)
-        trained = _trained(run)
+    def changes(
+        self, run: Coordinator, weights: list[MaskedParameter], gradients: dict[str, Tensor]
+    ) -> list[MaskChange]:
+        # Rounded, so that a fraction such as 0.15 is not floored from 0.1499999999999999.
+        fraction = round(cosine(self.fraction, 0, float(self.events.progress(run.clock, self.state))), 12)
+        owned = {weight for optimizer in run.trainer.optimizers for weight in run.masks.of(optimizer)}
         changes = []
-        for weight, inactive in self.inactive_among(weights).items():
-            # A frozen layer would lose its weights for newborns that never learn.
-            if weight in trained:
-                candidates = self.candidates(run, weight, inactive, gradients)
-                active = ranking(weight, weight.parameter, weight.mask, absolute=True)
-                changes.append(self.birth(run, weight, *exchange(active, candidates, share), candidates))
+        for weight, inactive in self.candidates(run, weights, gradients).items():
+            # A frozen layer would lose its weights for new ones that never learn.
+            if weight in owned and requires_grad_untoggled(run.model, weight.parameter):
+                kept, grown = exchange(magnitude(weight), inactive, pattern_of(weight), fraction)
+                changes.append(self.growth(run, weight, kept, grown, inactive))
         return changes
-
-
-def _trained(run: Coordinator) -> set[MaskedParameter]:
-    toggled = run.model._param_requires_grad_state
-    owned = (weight for optimizer in run.trainer.optimizers for weight in run.step.of(optimizer))
-    return {weight for weight in owned if toggled.get(weight.parameter, weight.parameter.requires_grad)}

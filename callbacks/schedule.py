@@ -41,8 +41,15 @@ class EventSchedule:
             raise InterventionError(f"`until` ({end}) must come after `at` ({table.at}).")
         return table
 
-    def check(self, owner: str, clock: Clock) -> None:
-        """Refuse times that this run cannot honour."""
+    @property
+    def exist(self) -> bool:
+        """Whether there is any event at all."""
+        return self.opens or self.every is not None or self.closes == "always"
+
+    def check(self, owner: str, clock: Clock, state: State) -> None:
+        """Raise an error for times that this run cannot honour."""
+        if state.get("done"):
+            return
         for time in (self.at, self.until, self.every):
             if time is None:
                 continue
@@ -73,7 +80,7 @@ class EventSchedule:
         return times
 
     def due(self, clock: Clock, state: State) -> bool:
-        if state.get("done") or not clock.reached(self.at):
+        if state.get("done") or not self.exist or not clock.reached(self.at):
             return False
         if "origin" not in state:
             state.update(origin=self._origin(clock), ticks=0 if self.opens else 1)
@@ -96,9 +103,21 @@ class EventSchedule:
 
     def unfinished(self, state: State) -> bool:
         """Whether the first event, or a last one that is sure to come, is still ahead."""
-        if state.get("done"):
+        if state.get("done") or not self.exist:
             return False
         return self.closes == "always" or state.get("ticks", 0) < (1 if self.opens else 2)
+
+    def has_more(self, clock: Clock, state: State) -> bool:
+        """Whether another event is known to come before the run ends."""
+        if self.unfinished(state):
+            return True
+        end = self.until or clock.end
+        if clock.final or end is None or not (upcoming := self.upcoming(clock, state)):
+            return False
+        next_event, last = min(map(clock.updates_until, upcoming)), clock.updates_until(end)
+        if clock.updates_per_epoch is None and upcoming[0].unit == (end := clock.resolve(end)).unit:
+            next_event, last = upcoming[0].value, end.value
+        return next_event < last < math.inf or (self.until is not None and next_event == last < math.inf)
 
     def progress(self, clock: Clock, state: State) -> Fraction:
         """How far the run is from `at` to `until`, from 0 to 1."""

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from .checks import private
 from .wrapping import wrap
 
 Content = dict[str, Any]
@@ -24,7 +25,7 @@ _EXTRA = "interventions"
 def hand_back(trainer: Any, content: Callable[[], Content], receiver: Receiver) -> None:
     """If this is a spawned worker, have the main process call `receiver` once the weights have arrived."""
     launcher = trainer.strategy.launcher
-    if not hasattr(launcher, "get_extra_results"):
+    if not hasattr(launcher, "get_extra_results") and not _runs_in_a_worker(trainer):
         return
 
     def with_parcel(get_extra_results: Callable[[Any], dict[str, Any]], trainer: Any) -> dict[str, Any]:
@@ -34,6 +35,10 @@ def hand_back(trainer: Any, content: Callable[[], Content], receiver: Receiver) 
         return {**get_extra_results(trainer), _EXTRA: _Parcel(type(launcher), receiver, file.name)}
 
     wrap(launcher, "get_extra_results", with_parcel)
+
+
+def _runs_in_a_worker(trainer: Any) -> bool:
+    return "multiprocessing" in type(trainer.strategy.launcher).__module__
 
 
 class _Parcel:
@@ -54,7 +59,7 @@ class _Parcel:
 
 @cache
 def _deliver_parcels(launcher: Any) -> None:
-    update = launcher.update_main_process_results
+    update = private(launcher, "update_main_process_results")
 
     def update_and_deliver(self: Any, trainer: Any, extra: dict[str, Any]) -> None:
         parcel = extra.pop(_EXTRA, None)

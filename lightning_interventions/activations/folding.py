@@ -9,10 +9,10 @@ import torch
 from torch import fx, nn
 
 from lightning_interventions.errors import InterventionError
-from lightning_interventions.sparsity.masks import weights
 
-from .hook_points import ACTIVATIONS, hook_point_of, replace_child
+from .hook_points import ACTIVATIONS, modulation_of
 from .modulation import remove_modulation
+from .selection import replace_child
 
 _AFFINE = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
@@ -30,21 +30,30 @@ def fold_modulation(model: nn.Module) -> nn.Module:
 
     A changed activation becomes that activation's module. Damping goes into the next layer's weight where an
     `nn.Sequential` shows which layer that is, and otherwise becomes a small module that multiplies.
+
+    Args:
+        model: A modulated model, which is left as it is.
+
+    Returns:
+        The copy. Its modules differ from those that the model's class builds, so ship it whole.
+
+    >>> from lightning_interventions import modulate
+    >>> model = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2))
+    >>> modulate(model, damping=0.7, activation="tanh")
+    >>> fold_modulation(model)[1]
+    Tanh()
     """
     folded = copy.deepcopy(model)
-    settings = {
-        m: (site.damping, site.activation) for m in folded.modules() if (site := hook_point_of(m)) and site.modulated
-    }
+    settings = {m: (point.damping, point.activation) for m in folded.modules() if (point := modulation_of(m))}
     remove_modulation(folded)
-    uses = Counter({id(weight.parameter): len(weight.names) for weight in weights(folded)})
-    slots = [(parent, name, child) for parent in folded.modules() for name, child in parent._modules.items()]
+    uses = Counter(id(parameter) for _, parameter in folded.named_parameters(remove_duplicate=False))
+    slots = [(parent, name, child) for parent in folded.modules() for name, child in _children(parent).items()]
     plans = [
         (parent, name, child, _next_layer(parent, name, set(settings)))
         for parent, name, child in slots
         if child in settings
     ]
     for parent, name, child, follower in plans:
-        assert child is not None
         damping, activation = settings[child]
         module = child if activation is None else ACTIVATIONS[activation][0]()
         if damping != 1:
@@ -61,18 +70,23 @@ def fold_modulation(model: nn.Module) -> nn.Module:
     return folded
 
 
+def _children(parent: nn.Module) -> dict[str, nn.Module]:
+    """Unlike `named_children`, it lists a module at each of its places."""
+    return {name: child for name, child in parent.named_modules(remove_duplicate=False) if name and "." not in name}
+
+
 def _is_plain_layer(module: nn.Module) -> bool:
-    return type(module) in _AFFINE and "weight" in module._parameters
+    return type(module) in _AFFINE and "weight" in dict(module.named_parameters(recurse=False))
 
 
-def _next_layer(parent: nn.Module, name: str, sites: set[nn.Module]) -> nn.Linear | None:
+def _next_layer(parent: nn.Module, name: str, modulated: set[nn.Module]) -> nn.Linear | None:
     if type(parent).forward is not nn.Sequential.forward:
         return None
-    following = list(parent._modules.values())[list(parent._modules).index(name) + 1 :]
-    for module in following:
-        if module is not None and _is_plain_layer(module):
+    children = _children(parent)
+    for module in list(children.values())[list(children).index(name) + 1 :]:
+        if _is_plain_layer(module):
             return module  # type: ignore[return-value]
-        if type(module) not in _SCALE_FREE or module in sites:
+        if type(module) not in _SCALE_FREE or module in modulated:
             break
     return None
 

@@ -1,8 +1,9 @@
-"""Gaussian noise that is a pure function of the seed, the batch, the site and the call's number."""
+"""Gaussian noise that is a pure function of the seed, the batch, the hook point and the call's number."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
+from typing import Any
 from weakref import WeakValueDictionary
 
 import torch
@@ -13,15 +14,19 @@ from lightning_interventions.reproducibility.streams import StreamName, stream
 
 from .calls import Calls
 
+# Before torch 2.8 no operator can be kept out of the compiler's own CUDA graphs.
+_OUTSIDE_CUDA_GRAPHS: dict[str, Any] = (
+    {"tags": (torch.Tag.cudagraph_unsafe,)} if hasattr(torch.Tag, "cudagraph_unsafe") else {}
+)
 _HANDLES = count()
-_BY_HANDLE: WeakValueDictionary[int, "SiteNoise"] = WeakValueDictionary()
+_BY_HANDLE: WeakValueDictionary[int, "NoiseSource"] = WeakValueDictionary()
 
 
-class SiteNoise:
-    """The noise of one site. A module that is called twice in a batch gets a separate draw each time.
+class NoiseSource:
+    """The noise of one hook point. A module that is called twice in a batch gets a separate draw each time.
 
     A CUDA graph's replay runs no Python. So on CUDA a capture adopts the tensors of the passes that warmed it
-    up, as zeros if the site is quiet just then, and `begin` refills those before each batch.
+    up, as zeros if it is silent just then, and `begin` refills those before each batch.
     """
 
     def __init__(self, name: str) -> None:
@@ -37,7 +42,7 @@ class SiteNoise:
         self._captured: dict[tuple[int, torch.Size], Tensor] = {}
 
     def begin(self, sigma: float, seed: int, name: StreamName, *position: int | str) -> None:
-        """Start a batch. The `evaluation` stream acts in any mode, and others in training mode only."""
+        """Start a batch."""
         self._sigma, self._source = sigma, (seed, name, position)
         self.rewind()
         self._refill()
@@ -55,16 +60,16 @@ class SiteNoise:
         self.silent = silent
         self._refill()
 
-    def draw(self, like: Tensor, training: bool) -> Tensor | None:
+    def draw(self, like: Tensor) -> Tensor | None:
         stressing = self._source is not None and self._source[1] == "evaluation"
-        replayable = training and not stressing and _replayable(like)
-        if not replayable and not (self._sounds and (training or stressing)):
+        replayable = not stressing and _replayable(like)
+        if not replayable and not self._is_active:
             return None
         capturing = replayable and _capturing()
         if capturing != self._was_capturing:
             self.rewind()
         self._was_capturing = capturing
-        call = self._calls.number(like, may_repeat=not capturing and (training or torch.is_grad_enabled()))
+        call = self._calls.number(like, may_repeat=not capturing and (not stressing or torch.is_grad_enabled()))
         key = (call, like.shape)
         if key in self._captured:
             return self._captured[key]
@@ -81,7 +86,7 @@ class SiteNoise:
         return noise
 
     @property
-    def _sounds(self) -> bool:
+    def _is_active(self) -> bool:
         return self._source is not None and not self.silent and self._sigma > 0
 
     def _refill(self) -> None:
@@ -89,7 +94,7 @@ class SiteNoise:
             self._fill(buffer, call)
 
     def _fill(self, noise: Tensor, call: int) -> None:
-        if self._source is None or not self._sounds:
+        if self._source is None or not self._is_active:
             noise.zero_()
             return
         seed, name, position = self._source
@@ -99,34 +104,34 @@ class SiteNoise:
 
 @contextmanager
 def silence() -> Iterator[None]:
-    """No site adds noise inside the block."""
-    sounding = [source for source in _BY_HANDLE.values() if not source.silent]
-    for source in sounding:
+    """No hook point adds noise inside the block."""
+    active = [source for source in _BY_HANDLE.values() if not source.silent]
+    for source in active:
         source.mute(True)
     try:
         yield
     finally:
-        for source in sounding:
+        for source in active:
             source.mute(False)
 
 
-def add_noise(values: Tensor, handle: int, training: bool) -> Tensor:
+def add_noise(values: Tensor, handle: int) -> Tensor:
     if torch.compiler.is_compiling():
-        return _add_noise_opaquely(values, handle, training)
-    noise = _BY_HANDLE[handle].draw(values, training)
+        return _add_noise_opaquely(values, handle)
+    noise = _BY_HANDLE[handle].draw(values)
     return values if noise is None else values + noise.to(values.dtype)
 
 
 # To the compiler the draw is one opaque operator: no graph break, and no recompilation as sigma changes.
-@torch.library.custom_op("lightning_interventions::add_noise", mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,))
-def _add_noise_opaquely(values: Tensor, handle: int, training: bool) -> Tensor:
-    noise = _BY_HANDLE[handle].draw(values, training)
+@torch.library.custom_op("lightning_interventions::add_noise", mutates_args=(), **_OUTSIDE_CUDA_GRAPHS)
+def _add_noise_opaquely(values: Tensor, handle: int) -> Tensor:
+    noise = _BY_HANDLE[handle].draw(values)
     result = torch.empty_like(values)
     return result.copy_(values) if noise is None else torch.add(values, noise.to(values.dtype), out=result)
 
 
-_add_noise_opaquely.register_fake(lambda values, handle, training: torch.empty_like(values))
-_add_noise_opaquely.register_autograd(lambda context, gradient: (gradient, None, None))
+_add_noise_opaquely.register_fake(lambda values, handle: torch.empty_like(values))
+_add_noise_opaquely.register_autograd(lambda context, gradient: (gradient, None))
 
 
 def _replayable(tensor: Tensor) -> bool:

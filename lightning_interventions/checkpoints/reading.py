@@ -16,6 +16,8 @@ from lightning_interventions.errors import InterventionError
 Checkpoint = str | PathLike[str] | Mapping[str, Any]
 """A Lightning checkpoint or a bare `state_dict`, or the path of either."""
 
+_FOLDER_FLAG = 0x10
+
 
 def read_checkpoint(checkpoint: Checkpoint) -> dict[str, Any]:
     """The checkpoint as a dict that has a `state_dict`.
@@ -31,6 +33,9 @@ def require_intact(path: Path) -> None:
     try:
         with zipfile.ZipFile(path) as archive:
             fault = archive.testzip() and "a checksum fails"
+            # No checksum covers this flag, and torch reads nothing into the tensor of an entry that has it.
+            if any(entry.external_attr & _FOLDER_FLAG and not entry.is_dir() for entry in archive.infolist()):
+                fault = "its index is wrong"
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise InterventionError(f"Cannot read the checkpoint {path}: {error.strerror}.") from error
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:

@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from lightning_interventions.activations.hook_points import ACTIVATIONS, Site, hook_point_of
+from lightning_interventions.activations.hook_points import ACTIVATIONS, HookPoint, hook_point_of
 from lightning_interventions.arguments import require_integer
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.reproducibility.streams import stream
@@ -47,7 +47,7 @@ def layers_of(model: nn.Module) -> list[ChainLayer]:
         bias = weight.new_zeros(len(weight)) if linear.bias is None else linear.bias.detach().cpu().double()
         if not (weight.sum() + bias.sum()).isfinite():
             raise InterventionError(f"The parameters of {name} are not finite: training has diverged.")
-        point = hook_point_of(activation) or Site()
+        point = hook_point_of(activation) or HookPoint()
         activation = activation if point.activation is None else ACTIVATIONS[point.activation][0]()
         layers.append(ChainLayer(weight, bias, _nonexpansive(activation_name, activation), point.damping))
     return layers

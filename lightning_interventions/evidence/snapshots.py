@@ -7,15 +7,15 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from lightning_interventions.activations.hook_points import ACTIVATIONS, MARKER, read_marker
-from lightning_interventions.activations.modulation import pop_markers
+from lightning_interventions.activations.hook_points import ACTIVATIONS
+from lightning_interventions.activations.markers import MARKER, pop_markers, read_marker
+from lightning_interventions.checkpoints.model_state import stored_masks
 from lightning_interventions.checkpoints.reading import read_checkpoint
-from lightning_interventions.checkpoints.restore import stored_masks
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.layers.feedback import feedback_name
 from lightning_interventions.layers.kinds import is_activation
 from lightning_interventions.layers.names import plain_name
-from lightning_interventions.sparsity.masks import weights
+from lightning_interventions.sparsity.masks import maskable_parameters
 
 Source = nn.Module | Mapping[str, Any] | str | PathLike[str]
 """A model, a Lightning checkpoint or a `state_dict`, or the path of either."""
@@ -58,7 +58,11 @@ def is_weight(name: str, *both: Snapshot) -> bool:
 def _snapshot(source: Source) -> Snapshot:
     if isinstance(source, nn.Module):
         state = dict(source.state_dict())
-        masks = {each.name: mask for each in weights(source) if (mask := each.mask) is not None and not each.stale}
+        masks = {
+            each.name: mask
+            for each in maskable_parameters(source)
+            if (mask := each.mask) is not None and not each.stale
+        }
         own = {plain_name(name): _activation(m) for name, m in source.named_modules() if is_activation(m)}
     else:
         checkpoint = read_checkpoint(source)

@@ -5,11 +5,19 @@ state to checkpoint, and no draw from one stream can shift another.
 """
 
 import hashlib
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal
 
+import numpy as np
 import torch
 
-StreamName = Literal["init", "data", "augment", "feedback", "traffic", "noise", "regrowth", "scoring", "evaluation"]
+from .preserve import random_state, set_random_state
+
+StreamName = Literal[
+    "init", "data", "augment", "feedback", "traffic", "noise", "regrowth", "scoring", "evaluation", "events"
+]
 
 
 def stream_seed(seed: int, name: StreamName, *position: int | str) -> int:
@@ -21,3 +29,18 @@ def stream_seed(seed: int, name: StreamName, *position: int | str) -> int:
 def stream(seed: int, name: StreamName, *position: int | str, device: torch.device | str = "cpu") -> torch.Generator:
     """A fresh generator for stream `name` at `position`. Draw on the CPU to agree across devices."""
     return torch.Generator(device).manual_seed(stream_seed(seed, name, *position))
+
+
+@contextmanager
+def seeded(seed: int, name: StreamName, *position: int | str) -> Iterator[None]:
+    """Users' code draws from the global generators, so those become stream `name` for the block."""
+    before, value = random_state(), stream_seed(seed, name, *position)
+    random.seed(value)
+    np.random.seed(value % 2**32)
+    torch.default_generator.manual_seed(value)
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed(value)
+    try:
+        yield
+    finally:
+        set_random_state(before)

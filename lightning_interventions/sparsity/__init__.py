@@ -1,1 +1,1 @@
-"""Pure tensor functions behind pruning and regrowth. Nothing here knows of models or Trainers."""
+"""Masks, scores, patterns and allocation for pruning and regrowth. Nothing here needs a Trainer."""

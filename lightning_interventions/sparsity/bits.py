@@ -24,7 +24,8 @@ def pieces(tensor: Tensor) -> Iterator[Tensor]:
 def zero_outside(tensor: Tensor, mask: Tensor) -> None:
     """Set `tensor` to +0.0, in place, wherever the bool `mask` is False."""
     if tensor.is_sparse:
-        tensor._values().mul_(mask[tuple(tensor._indices())])
+        tensor.copy_(tensor.coalesce())
+        tensor.values().mul_(mask[tuple(tensor.indices())])
         return
     # Multiplying the bits is as fast as multiplying the floats, and leaves no NaN or -0.0 behind.
     bits, factor = tensor.data.view(_INTEGERS[tensor.element_size()]), mask.view(torch.uint8)

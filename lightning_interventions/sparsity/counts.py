@@ -3,18 +3,18 @@
 import math
 from fractions import Fraction
 
-Share = float | Fraction
+Proportion = float | Fraction
 
 
-def exact(value: Share) -> Fraction:
+def exact(value: Proportion) -> Fraction:
     """`value` as it was typed: 0.29 is 29/100, not the binary float just below."""
     return Fraction(str(value))
 
 
-def count_of(share: Share, total: int) -> int:
-    """`floor(share * total)`.
+def count_of(fraction: Proportion, total: int) -> int:
+    """`floor(fraction * total)`.
 
     >>> count_of(0.29, 100), int(0.29 * 100)
     (29, 28)
     """
-    return math.floor(exact(share) * total)
+    return math.floor(exact(fraction) * total)

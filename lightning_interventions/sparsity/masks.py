@@ -5,6 +5,7 @@ There they follow the model through `deepcopy` and pickling, and add no `state_d
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +17,7 @@ from lightning_interventions.layers.names import plain_name
 from .bits import is_zero_outside, zero_outside
 
 _MASKS = "_weight_masks"
+_PATTERNS = "_weight_patterns"
 
 
 @dataclass(eq=False)
@@ -33,10 +35,17 @@ class MaskedParameter:
     @property
     def mask(self) -> Tensor | None:
         """True at the active positions. A mask is replaced, never changed in place."""
-        for module, attribute in self.owners:
-            if (mask := vars(module).get(_MASKS, {}).get(attribute)) is not None:
-                return mask
-        return None
+        return self._stored(_MASKS)
+
+    @property
+    def pattern(self) -> str | None:
+        """The pattern that the mask was pruned to, such as "2:4", if that is known."""
+        return self._stored(_PATTERNS)
+
+    @property
+    def lifted(self) -> bool:
+        """Whether the user has taken its mask off, so that its zeros are free to change."""
+        return self.mask is None and any(name in vars(module).get(_MASKS, {}) for module, name in self.owners)
 
     @property
     def feedback_weights(self) -> list[Tensor]:
@@ -55,25 +64,35 @@ class MaskedParameter:
             self.parameter.stride(),
         ):
             mask = torch.empty_like(self.parameter, dtype=torch.bool).copy_(mask)
-        for module, attribute in self.owners:
-            if mask is not None:
-                vars(module).setdefault(_MASKS, {})[attribute] = mask
-            else:
-                vars(module).get(_MASKS, {}).pop(attribute, None)
+        self._store(_MASKS, mask)
+
+    def set_pattern(self, pattern: str | None) -> None:
+        self._store(_PATTERNS, pattern)
 
     def enforce(self) -> None:
-        """Zero the inactive positions of the parameter and of its twins."""
+        """Zero the inactive positions of the parameter and of its feedback weights."""
         if (mask := self.mask) is not None:
             for tensor in (self.parameter, *self.feedback_weights):
                 zero_outside(tensor, mask)
 
+    def _stored(self, table: str) -> Any:
+        found = (vars(module).get(table, {}).get(attribute) for module, attribute in self.owners)
+        return next((value for value in found if value is not None), None)
 
-def weights(model: nn.Module) -> list[MaskedParameter]:
-    """`model`'s parameters, each once and in their usual order, less the feedback twins."""
+    def _store(self, table: str, value: Any) -> None:
+        for module, attribute in self.owners:
+            if value is not None:
+                vars(module).setdefault(table, {})[attribute] = value
+            else:
+                vars(module).get(table, {}).pop(attribute, None)
+
+
+def maskable_parameters(model: nn.Module) -> list[MaskedParameter]:
+    """`model`'s parameters, each once and in their usual order, less the feedback weights."""
     found: dict[int, MaskedParameter] = {}
     for prefix, module in model.named_modules(remove_duplicate=False):
-        for attribute, parameter in module._parameters.items():
-            if parameter is not None and not attribute.endswith(feedback_name("")):
+        for attribute, parameter in module.named_parameters(recurse=False, remove_duplicate=False):
+            if not attribute.endswith(feedback_name("")):
                 weight = found.setdefault(id(parameter), MaskedParameter(parameter))
                 weight.names.append(f"{prefix}.{attribute}" if prefix else attribute)
                 weight.owners.append((module, attribute))
@@ -81,17 +100,44 @@ def weights(model: nn.Module) -> list[MaskedParameter]:
 
 
 def masks(model: nn.Module) -> dict[str, Tensor]:
-    """A copy of each masked parameter's bool mask, by name; True is active. Tied weights appear once."""
+    """Read a model's masks.
+
+    Args:
+        model: Any model.
+
+    Returns:
+        A copy of each masked parameter's bool mask, by name; True is active. Tied weights appear once.
+
+    >>> set_masks(layer := nn.Linear(2, 1), {"weight": torch.tensor([[True, False]])})
+    >>> masks(layer)
+    {'weight': tensor([[ True, False]])}
+    """
     return {
         weight.names[0]: mask.to(weight.parameter.device, memory_format=torch.contiguous_format, copy=True)
-        for weight in weights(model)
+        for weight in maskable_parameters(model)
         if (mask := weight.mask) is not None
     }
 
 
 def set_masks(model: nn.Module, new: Mapping[str, Tensor]) -> None:
-    """Make `new` the model's only masks, and zero the weights outside them. `{}` lifts every mask."""
-    everything = weights(model)
+    """Make `new` the model's only masks, and zero the weights outside them.
+
+    Args:
+        model: The model, which is changed in place.
+        new: A bool mask by parameter name; True is active. `{}` lifts every mask, so pruned weights learn again.
+
+    >>> set_masks(layer := nn.Linear(2, 1), {"weight": torch.tensor([[True, False]])})
+    >>> layer.weight[0, 1].item()
+    0.0
+    """
+    replace_masks(model, new, {})
+    for weight in maskable_parameters(model):
+        for module, attribute in weight.owners if weight.mask is None else ():
+            vars(module).setdefault(_MASKS, {})[attribute] = None
+
+
+def replace_masks(model: nn.Module, new: Mapping[str, Tensor], patterns: Mapping[str, str | None]) -> None:
+    everything = maskable_parameters(model)
     by_name = {plain_name(name): weight for weight in everything for name in weight.names}
     chosen = {}
     for name, mask in new.items():
@@ -103,7 +149,9 @@ def set_masks(model: nn.Module, new: Mapping[str, Tensor]) -> None:
                 f"The mask of {name} must be a bool tensor of shape {tuple(weight.parameter.shape)}, "
                 f"not {mask.dtype} of shape {tuple(mask.shape)}."
             )
-        chosen[weight] = mask.clone()
+        chosen[weight] = mask.clone(), patterns.get(name)
     for weight in everything:
-        weight.set_mask(chosen.get(weight))
+        mask_and_pattern = chosen.get(weight, (None, None))
+        weight.set_mask(mask_and_pattern[0])
+        weight.set_pattern(mask_and_pattern[1])
         weight.enforce()

@@ -1,25 +1,30 @@
 """Sparsity patterns: which weights are kept or removed together."""
 
+import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from lightning_interventions.errors import InterventionError
 
-from .selection import Ranking
+from .selection import LayerScores
+
+# A mask is taken to have a pattern if an unstructured one would show it with less than this probability.
+_LOG_CHANCE = math.log(1e-9)
 
 
 @dataclass(frozen=True)
 class Unstructured:
     """Every weight stands alone."""
 
-    def units(self, layer: Ranking) -> Ranking:
+    def units(self, layer: LayerScores) -> LayerScores:
         return layer
 
-    def spread(self, kept: Tensor, layer: Ranking) -> Tensor:
+    def spread(self, kept: Tensor, layer: LayerScores) -> Tensor:
         return kept
 
 
@@ -30,19 +35,25 @@ class Blocks:
     rows: int
     columns: int | None
 
-    def units(self, layer: Ranking) -> Ranking:
-        scores, active = (_tiles(part, layer, self.rows, self.columns) for part in _active_scores(layer, 0.0))
+    def units(self, layer: LayerScores) -> LayerScores:
+        scores, active = (_tiles(part, layer, self.rows, self.columns) for part in _eligible_scores(layer, 0.0))
         # On the CPU, so that every device rounds alike; Apple's GPUs have no float64 at all.
-        return Ranking(layer.name, scores.cpu().mean((1, 3), dtype=torch.float64), active.any(dim=(1, 3)))
+        return LayerScores(layer.name, scores.cpu().mean((1, 3), dtype=torch.float64), active.any(dim=(1, 3)))
 
-    def spread(self, kept: Tensor, layer: Ranking) -> Tensor:
+    def spread(self, kept: Tensor, layer: LayerScores) -> Tensor:
+        """The eligible positions of the `kept` units."""
         columns = self.columns or layer.size // kept.numel()
         return _untiled(kept[:, None, :, None].expand(-1, self.rows, -1, columns), layer)
+
+    def touched(self, layer: LayerScores) -> Tensor:
+        """Every position of the units that have an eligible one."""
+        units = _tiles(_eligible(layer), layer, self.rows, self.columns).any(dim=(1, 3))
+        return self.spread(units, replace(layer, eligible=None))
 
 
 @dataclass(frozen=True)
 class NOfM:
-    """`n` weights kept in each run of `m` along the inputs."""
+    """`n` weights kept in each group of `m` along the inputs."""
 
     n: int
     m: int
@@ -51,11 +62,16 @@ class NOfM:
     def sparsity(self) -> Fraction:
         return 1 - Fraction(self.n, self.m)
 
-    def best(self, layer: Ranking) -> Tensor:
-        """The mask of the best `n` active weights in each run."""
-        runs = _tiles(_active_scores(layer, -torch.inf)[0], layer, 1, self.m)
-        order = runs.argsort(dim=-1, descending=True, stable=True)
-        return _untiled(torch.zeros_like(runs, dtype=torch.bool).scatter_(-1, order[..., : self.n], True), layer)
+    def counts(self, mask: Tensor, layer: LayerScores) -> Tensor:
+        """How many positions `mask` has in each group."""
+        return _tiles(mask, layer, 1, self.m).sum(-1, keepdim=True)
+
+    def best(self, layer: LayerScores, counts: Tensor | None = None) -> Tensor:
+        """The mask of the best `n` eligible positions in each group, or of as many as `counts` says."""
+        groups = _tiles(_eligible_scores(layer, -torch.inf)[0], layer, 1, self.m)
+        order = groups.argsort(dim=-1, descending=True, stable=True)
+        wanted = torch.arange(self.m, device=order.device) < (self.n if counts is None else counts)
+        return _untiled(torch.zeros_like(groups, dtype=torch.bool).scatter_(-1, order, wanted.expand_as(order)), layer)
 
 
 Pattern = Unstructured | Blocks | NOfM
@@ -78,37 +94,70 @@ def parse_pattern(text: str) -> Pattern:
     )
 
 
-def require_fit(pattern: Pattern, layer: Ranking) -> None:
-    """Refuse a layer that the pattern's tiles do not cover exactly."""
+def require_fit(pattern: Pattern, layer: LayerScores) -> None:
+    """Raise an error for a layer that the pattern's tiles do not cover exactly."""
     if isinstance(pattern, Unstructured):
         return
     rows, columns = (1, pattern.m) if isinstance(pattern, NOfM) else (pattern.rows, pattern.columns or 1)
     if layer.scores.ndim < 2:
         raise InterventionError(f"{layer.name} is not a matrix, so only unstructured pruning applies to it.")
-    shape = _inputs_last(layer.scores, layer).shape
-    if shape[0] % rows or shape[-1] % columns:
+    outputs, inputs = _outputs_and_inputs(layer)
+    if outputs % rows or inputs % columns:
         raise InterventionError(
-            f"{layer.name} has {shape[0]} outputs and {shape[-1]} inputs, which do not divide into the "
+            f"{layer.name} has {outputs} outputs and {inputs} inputs, which do not divide into the "
             f'pattern\'s groups of {rows} by {columns}. Leave it out with exclude="{layer.name}".'
         )
 
 
-def _active_scores(layer: Ranking, elsewhere: float) -> tuple[Tensor, Tensor]:
+def infer_pattern(layer: LayerScores) -> str:
+    """The pattern that a layer's eligible positions show, for a mask that came without one."""
+    density = layer.candidates / layer.size
+    if layer.scores.ndim < 2 or density in (0, 1):
+        return "unstructured"
+    matrix = _tiles(_eligible(layer), layer, 1, None)[:, 0, 0].cpu().numpy()
+    inputs = _outputs_and_inputs(layer)[1]
+    row_edges = np.flatnonzero((matrix[1:] != matrix[:-1]).any(1)) + 1
+    column_edges = np.flatnonzero((matrix[:, 1:] != matrix[:, :-1]).any(0)) + 1
+    rows, columns = math.gcd(len(matrix), *row_edges), math.gcd(inputs, *column_edges)
+    unit = rows * columns if len(column_edges) else matrix.shape[1]
+    entropy = -density * math.log(density) - (1 - density) * math.log(1 - density)
+    if -entropy * layer.size * (1 - 1 / unit) < _LOG_CHANCE:
+        return f"{rows}x{columns}" if len(column_edges) else "channel"
+    for m in (size for size in (2, 4, 8, 16, 32) if inputs % size == 0):
+        counts = matrix.reshape(-1, m).sum(1)
+        seen = range(counts.min(), counts.max() + 1)
+        chance = sum(math.comb(m, k) * density**k * (1 - density) ** (m - k) for k in seen)
+        if seen[-1] < m and len(counts) * math.log(chance) < _LOG_CHANCE:
+            return f"{seen[-1]}:{m}"
+    return "unstructured"
+
+
+def _eligible(layer: LayerScores) -> Tensor:
+    return torch.ones_like(layer.scores, dtype=torch.bool) if layer.eligible is None else layer.eligible
+
+
+def _eligible_scores(layer: LayerScores, elsewhere: float) -> tuple[Tensor, Tensor]:
     scores = layer.scores.detach().abs() if layer.absolute else layer.scores.detach()
-    active = torch.ones_like(scores, dtype=torch.bool) if layer.eligible is None else layer.eligible
-    return scores.where(active, elsewhere), active
+    return scores.where(eligible := _eligible(layer), elsewhere), eligible
 
 
-def _inputs_last(tensor: Tensor, layer: Ranking) -> Tensor:
-    return (tensor.transpose(0, 1) if layer.transposed else tensor).movedim(1, -1)
+def _outputs_and_inputs(layer: LayerScores) -> tuple[int, int]:
+    first, second = layer.scores.shape[:2]
+    return (second * layer.groups, first // layer.groups) if layer.transposed else (first, second)
 
 
-def _tiles(tensor: Tensor, layer: Ranking, rows: int, columns: int | None) -> Tensor:
-    matrix = _inputs_last(tensor, layer).contiguous().flatten(1)
+def _inputs_last(tensor: Tensor, layer: LayerScores) -> Tensor:
+    """A view by group, output, kernel position and input."""
+    grouped = tensor.unflatten(0, (layer.groups, -1))
+    return (grouped.transpose(1, 2) if layer.transposed else grouped).movedim(2, -1)
+
+
+def _tiles(tensor: Tensor, layer: LayerScores, rows: int, columns: int | None) -> Tensor:
+    matrix = _inputs_last(tensor, layer).contiguous().flatten(0, 1).flatten(1)
     return matrix.reshape(len(matrix) // rows, rows, -1, columns or matrix.shape[1])
 
 
-def _untiled(tiles: Tensor, layer: Ranking) -> Tensor:
+def _untiled(tiles: Tensor, layer: LayerScores) -> Tensor:
     mask = torch.empty_like(layer.scores, dtype=torch.bool)
     view = _inputs_last(mask, layer)
     view.copy_(tiles.reshape(view.shape))

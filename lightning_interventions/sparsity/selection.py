@@ -18,7 +18,7 @@ _SAMPLE_STRIDE = 61
 
 
 @dataclass(frozen=True)
-class Ranking:
+class LayerScores:
     """One tensor's positions, ranked by `scores`, or by their magnitude if `absolute`."""
 
     name: str
@@ -28,6 +28,8 @@ class Ranking:
     absolute: bool = False
     transposed: bool = False
     """Whether the layer's inputs, not its outputs, run along the first axis. Only patterns care."""
+    groups: int = 1
+    """Of a transposed convolution, whose second axis holds the outputs of one group."""
 
     @property
     def size(self) -> int:
@@ -51,40 +53,40 @@ class Ranking:
             yield values
 
 
-def top_k(rankings: Sequence[Ranking], k: int) -> list[Tensor]:
-    """Bool masks of the `k` best eligible positions of all the `rankings` together.
+def top_k(layers: Sequence[LayerScores], k: int) -> list[Tensor]:
+    """Bool masks of the `k` best eligible positions of all the `layers` together.
 
     Among equal scores the earlier tensor wins, then the lower flat index, on any device and in any layout.
 
-    >>> top_k([Ranking("a", torch.tensor([1.0, 3.0, 1.0, 1.0]))], 2)
+    >>> top_k([LayerScores("a", torch.tensor([1.0, 3.0, 1.0, 1.0]))], 2)
     [tensor([ True,  True, False, False])]
     """
-    if not 0 <= k <= sum(ranking.candidates for ranking in rankings):
+    if not 0 <= k <= sum(layer.candidates for layer in layers):
         raise InterventionError(f"Cannot choose {k} positions: there are not that many to choose from.")
-    cutoff, ties = _cutoff(rankings, k)
+    cutoff, ties = _cutoff(layers, k)
     masks = []
-    for ranking in rankings:
-        chosen = np.empty(ranking.size, dtype=bool)
+    for layer in layers:
+        chosen = np.empty(layer.size, dtype=bool)
         start = 0
-        for values in ranking.chunks():
+        for values in layer.chunks():
             part = np.greater(values, cutoff, out=chosen[start : start + len(values)])
             start += len(values)
             if ties:
                 tied = np.flatnonzero(values == cutoff)[:ties]
                 part[tied] = True
                 ties -= len(tied)
-        masks.append(torch.from_numpy(chosen).reshape(ranking.scores.shape).to(ranking.scores.device))
+        masks.append(torch.from_numpy(chosen).reshape(layer.scores.shape).to(layer.scores.device))
     return masks
 
 
-def _cutoff(rankings: Sequence[Ranking], k: int) -> tuple[np.floating, int]:
+def _cutoff(layers: Sequence[LayerScores], k: int) -> tuple[np.floating, int]:
     """The k-th best score, and how many of the positions that equal it are among the best `k`.
 
     A sample brackets the cutoff, so only the few scores inside the bracket are ever partitioned.
     """
-    total = sum(ranking.size for ranking in rankings)
+    total = sum(layer.size for layer in layers)
     stride = 1 if total <= PIECE // 4 else _SAMPLE_STRIDE
-    sample = np.concatenate([values[::stride].copy() for values in _checked_chunks(rankings)])
+    sample = np.concatenate([values[::stride].copy() for values in _checked_chunks(layers)])
     if k == 0:
         return sample.dtype.type(np.inf), 0
     if stride == 1:
@@ -95,19 +97,19 @@ def _cutoff(rankings: Sequence[Ranking], k: int) -> tuple[np.floating, int]:
         sample.partition((below, above))
         low = sample[below] if below > 0 else sample.dtype.type(-np.inf)
         high = sample[above] if above < len(sample) - 1 else sample.dtype.type(np.inf)
-        if found := _cutoff_between(rankings, k, low, high):
+        if found := _cutoff_between(layers, k, low, high):
             return found
         margin *= 8
 
 
 def _cutoff_between(
-    rankings: Sequence[Ranking], k: int, low: np.floating, high: np.floating
+    layers: Sequence[LayerScores], k: int, low: np.floating, high: np.floating
 ) -> tuple[np.floating, int] | None:
     # Scores equal to a bound are counted, not gathered: a layer of zeros must not fill the memory.
     above_high = from_high = from_low = 0
     inside = []
-    for ranking in rankings:
-        for values in ranking.chunks():
+    for layer in layers:
+        for values in layer.chunks():
             reaches_high = values >= high
             above_high += int(np.count_nonzero(values > high))
             from_high += int(np.count_nonzero(reaches_high))
@@ -129,11 +131,11 @@ def _kth(values: np.ndarray, k: int) -> tuple[np.floating, int]:
     return cutoff, k - int(np.count_nonzero(values > cutoff))
 
 
-def _checked_chunks(rankings: Sequence[Ranking]) -> Iterator[np.ndarray]:
-    for ranking in rankings:
+def _checked_chunks(layers: Sequence[LayerScores]) -> Iterator[np.ndarray]:
+    for layer in layers:
         finite = 0
-        for values in ranking.chunks():
+        for values in layer.chunks():
             finite += int(np.count_nonzero(np.isfinite(values)))
             yield values
-        if finite < ranking.candidates:
-            raise InterventionError(f"The scores of {ranking.name} are not finite, so they cannot be ranked.")
+        if finite < layer.candidates:
+            raise InterventionError(f"The scores of {layer.name} are not finite, so they cannot be ranked.")

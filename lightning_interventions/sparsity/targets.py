@@ -1,99 +1,151 @@
 """Which weights pruning and regrowth cover."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 
-import torch
-from torch import Tensor, nn
+from torch import nn
+from torch.optim import Optimizer
 
+from lightning_interventions._compat.parameters import is_sharded
 from lightning_interventions.errors import InterventionError
+from lightning_interventions.layers.frozen import frozen_children, metric_modules
+from lightning_interventions.layers.kinds import Embedding, is_layer
 from lightning_interventions.layers.names import is_named, lies_under, no_match
+from lightning_interventions.layers.outputs import find_outputs
 
-from .masks import MaskedParameter, weights
-from .selection import Ranking
+from .masks import MaskedParameter, maskable_parameters
 
-_LAYERS = (
-    nn.Linear, nn.Bilinear, nn.modules.conv._ConvNd, nn.RNNBase, nn.RNNCellBase, nn.MultiheadAttention
-)  # fmt: skip
+_LORA = re.compile(r"(^|[._])lora([._]|$)", re.IGNORECASE)
 
 
-def targets(model: nn.Module, include: Sequence[str] | None, exclude: Sequence[str] | None) -> list[MaskedParameter]:
-    """The covered weights: by default those of linear, convolutional, recurrent and attention layers."""
-    everything = [weight for weight in weights(model) if not _is_empty(weight.parameter)]
-    if include is None:
-        chosen = {weight for weight in everything if _is_usual(weight)}
-    else:
-        chosen = {weight for pattern in include for weight in _included(everything, pattern)}
-    for pattern in exclude or ():
-        chosen -= set(_matching(everything, "exclude", pattern))
-    _refuse_computed_weights(model, include, exclude)
+def targets(
+    model: nn.Module,
+    include: Sequence[str] | None,
+    exclude: Sequence[str] | None,
+    *,
+    whole_units: bool = False,
+    optimizers: Iterable[Optimizer] = (),
+) -> list[MaskedParameter]:
+    """The weights that a prune covers. With `whole_units`, it removes channels or blocks."""
+    everything = [weight for weight in maskable_parameters(model) if not _is_empty(weight.parameter)]
+    usual = _default(model, everything, whole_units)
+    _reject_computed_weights(model, include, exclude)
+    chosen = select(everything, usual, include, exclude)
     if not chosen:
         raise InterventionError(
-            "No weight is covered. The default is the weights of linear, convolutional, recurrent and "
-            "attention layers; name others with `include`, or exclude fewer."
+            "No weight is covered. The default is the weights of linear, convolutional, recurrent and attention "
+            "layers, less adapters, a head that is tied to an embedding and, for channels or blocks, the output "
+            "layer. Name others with `include`, or exclude fewer."
         )
-    ordered = [weight for weight in everything if weight in chosen]
-    for weight in ordered:
+    if include is None:
+        _ask_about_frozen_children(model, chosen, bool(exclude), optimizers)
+    for weight in chosen:
         _require_whole(weight)
-    return ordered
+    return chosen
 
 
-def ranking(weight: MaskedParameter, scores: Tensor, eligible: Tensor | None, absolute: bool = False) -> Ranking:
-    layer = next((module for module, _ in weight.owners if _is_layer(module)), None)
-    transposed = _is_conv1d(layer) or bool(getattr(layer, "transposed", False))
-    return Ranking(weight.name, scores, eligible, absolute, transposed)
+def select(
+    everything: list[MaskedParameter],
+    usual: set[MaskedParameter],
+    include: Sequence[str] | None,
+    exclude: Sequence[str] | None,
+) -> list[MaskedParameter]:
+    """The `usual` weights that `include` matches, and any others that it names, less those that `exclude` matches."""
+    chosen = set(usual) if include is None else set()
+    for pattern in include or ():
+        matched = _matching(everything, "include", pattern)
+        if not (taken := {weight for weight in matched if weight in usual or names(pattern, weight)}):
+            raise InterventionError(
+                f"`include` pattern {pattern!r} matches no weight that is covered by default. "
+                f'To cover {matched[0].name}, name it in full: include="{matched[0].name}".'
+            )
+        chosen |= taken
+    for pattern in exclude or ():
+        chosen -= set(_matching(everything, "exclude", pattern))
+    return [weight for weight in everything if weight in chosen]
 
 
-def require_finite(weight: MaskedParameter) -> None:
-    if not torch.stack(weight.parameter.detach().aminmax()).isfinite().all():
-        raise InterventionError(f"The weights of {weight.name} are not finite: training has diverged.")
+def names(pattern: str, weight: MaskedParameter) -> bool:
+    """Whether `pattern` singles out the parameter, or a matrix's own module, rather than sweeping it up."""
+    stem = re.sub(r"(^|\.)\*?weight$|\.\*$", "", pattern)
+    last = stem.rpartition(".")[2]
+    if not last.strip("*?"):
+        return pattern in weight.names
+    if (not pattern.endswith("*") or "bias" in last) and any(is_named(name, pattern) for name in weight.names):
+        return True
+    homes = zip(weight.names, weight.owners, strict=True)
+    leaves = [name.rpartition(".")[0] for name, (module, _) in homes if not any(module.children())]
+    return weight.parameter.ndim > 1 and any(is_named(name, stem) for name in leaves)
 
 
-def _is_conv1d(module: nn.Module | None) -> bool:
-    """Hugging Face's linear layer in GPT-2, whose weight is stored inputs first."""
-    return type(module).__name__ == "Conv1D"
+def is_layer_weight(weight: MaskedParameter) -> bool:
+    in_layer = any(is_layer(module) and "weight" in attribute for module, attribute in weight.owners)
+    return in_layer and (nn.parameter.is_lazy(weight.parameter) or weight.parameter.ndim > 1)
 
 
-def _is_layer(module: nn.Module) -> bool:
-    return isinstance(module, _LAYERS) or _is_conv1d(module)
+def _default(model: nn.Module, everything: list[MaskedParameter], whole_units: bool) -> set[MaskedParameter]:
+    others = metric_modules(model) | _adapters(model)
+    outputs = {part for layer in find_outputs(model).layers for part in layer.modules()} if whole_units else set()
+
+    def is_usual(weight: MaskedParameter) -> bool:
+        owners = {module for module, _ in weight.owners}
+        is_tied_head = any(isinstance(module, Embedding) for module in owners)
+        by_kind = is_layer_weight(weight) and not is_tied_head and owners.isdisjoint(others)
+        return (by_kind or weight.mask is not None) and owners.isdisjoint(outputs)
+
+    return set(filter(is_usual, everything))
+
+
+def _adapters(model: nn.Module) -> set[nn.Module]:
+    """LoRA's layers: by name, or as a narrow trainable pair beside a frozen layer of the same inputs and outputs."""
+    found = {module for name, module in model.named_modules() if _LORA.search(name) and _is_trained(module)}
+    for parent in model.modules():
+        layers = (
+            [module for module in parent.modules() if isinstance(module, nn.Linear)] if any(parent.children()) else []
+        )
+        frozen, pair = [m for m in layers if not _is_trained(m)], [m for m in layers if _is_trained(m)]
+        if len(frozen) == 1 and len(pair) == 2:
+            (base,), (down, up) = frozen, sorted(pair, key=lambda layer: -layer.in_features)
+            is_narrow = down.out_features == up.in_features < min(base.in_features, base.out_features)
+            if is_narrow and (down.in_features, up.out_features) == (base.in_features, base.out_features):
+                found |= {down, up}
+    return found
+
+
+def _is_trained(module: nn.Module) -> bool:
+    return any(parameter.requires_grad for parameter in module.parameters())
+
+
+def _ask_about_frozen_children(
+    model: nn.Module, chosen: list[MaskedParameter], has_excluded: bool, optimizers: Iterable[Optimizer]
+) -> None:
+    frozen = frozen_children(model, optimizers)
+    homes = [{name.partition(".")[0] for name in weight.names} for weight in chosen]
+    in_doubt = [min(home) for home in homes if home <= frozen.keys()]
+    # A user who has excluded all that is trained can only mean the rest.
+    if in_doubt and not (has_excluded and len(in_doubt) == len(chosen)):
+        raise InterventionError(
+            f"Nothing in `{in_doubt[0]}` is trained, so it may be a teacher to leave alone or a backbone to prune. "
+            f'Say which, with exclude="{in_doubt[0]}", or with an `include` that covers it, such as include="*".'
+        )
 
 
 def _is_empty(parameter: nn.Parameter) -> bool:
-    return not nn.parameter.is_lazy(parameter) and not hasattr(parameter, "ds_id") and parameter.numel() == 0
-
-
-def _is_usual(weight: MaskedParameter) -> bool:
-    by_default = any(_is_layer(module) and "weight" in attribute for module, attribute in weight.owners)
-    matrix = nn.parameter.is_lazy(weight.parameter) or weight.parameter.ndim > 1
-    return (by_default and matrix) or weight.mask is not None
+    return not nn.parameter.is_lazy(parameter) and not is_sharded(parameter) and parameter.numel() == 0
 
 
 def _matching(everything: list[MaskedParameter], argument: str, pattern: str) -> list[MaskedParameter]:
     found = [weight for weight in everything if any(lies_under(name, pattern) for name in weight.names)]
     if not found:
-        raise no_match(argument, pattern, [weight.name for weight in everything if _is_usual(weight)])
+        raise no_match(argument, pattern, [weight.name for weight in everything if is_layer_weight(weight)])
     return found
 
 
-def _included(everything: list[MaskedParameter], pattern: str) -> list[MaskedParameter]:
-    """A pattern takes the usual weights below it; failing those, the matrices; then what it names itself."""
-    found = _matching(everything, "include", pattern)
-    chosen = (
-        [weight for weight in found if _is_usual(weight)]
-        or [weight for weight in found if weight.parameter.ndim > 1]
-        or [weight for weight in found if any(is_named(name, pattern) for name in weight.names)]
-    )
-    if not chosen:
-        raise InterventionError(
-            f"`include` pattern {pattern!r} matches no matrix. To cover {found[0].name}, name it in full."
-        )
-    return chosen
-
-
-def _refuse_computed_weights(model: nn.Module, include: Sequence[str] | None, exclude: Sequence[str] | None) -> None:
+def _reject_computed_weights(model: nn.Module, include: Sequence[str] | None, exclude: Sequence[str] | None) -> None:
     """A weight that is computed in each forward pass has no parameter to hold zeros."""
     for name, module in model.named_modules():
         computed = "weight" in vars(module) or nn.utils.parametrize.is_parametrized(module)
-        if computed and _is_layer(module):
+        if computed and is_layer(module):
             wanted = include is None or any(lies_under(f"{name}.weight", pattern) for pattern in include)
             if wanted and not any(lies_under(f"{name}.weight", pattern) for pattern in exclude or ()):
                 raise InterventionError(
@@ -106,7 +158,7 @@ def _require_whole(weight: MaskedParameter) -> None:
     parameter = weight.parameter
     if nn.parameter.is_lazy(parameter):
         raise InterventionError(f"{weight.name} is not initialised: pass one batch through the lazy model first.")
-    if any(hasattr(parameter, sign) for sign in ("device_mesh", "ds_id", "_fsdp_flattened")):
+    if is_sharded(parameter):
         raise InterventionError(f"{weight.name} is sharded. Masks need whole weights: use one device or DDP.")
     if not parameter.is_floating_point():
         raise InterventionError(f"{weight.name} is {parameter.dtype}; only floating-point weights take masks.")

@@ -1,4 +1,4 @@
-"""New masks from scores: what survives a prune, and what a regrowth restores."""
+"""New masks from scores: what survives a prune."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -11,9 +11,9 @@ from lightning_interventions.errors import InterventionError
 
 from .allocation import erk
 from .bits import count_true
-from .counts import Share, count_of
+from .counts import Proportion, count_of
 from .patterns import NOfM, Pattern, Unstructured, require_fit
-from .selection import Ranking, top_k
+from .selection import LayerScores, top_k
 
 Allocation = Literal["layer", "global", "erk"]
 
@@ -21,16 +21,16 @@ Keep = Callable[[int, int], int]
 """How many units stay, given how many there are and how many of them are active."""
 
 
-def to_sparsity(sparsity: Share) -> Keep:
+def to_sparsity(sparsity: Proportion) -> Keep:
     return lambda size, active: min(active, size - count_of(sparsity, size))
 
 
-def by_fraction(fraction: Share) -> Keep:
+def by_fraction(fraction: Proportion) -> Keep:
     return lambda size, active: active - count_of(fraction, active)
 
 
 def survivors(
-    layers: Sequence[Ranking], keep: Keep, allocation: Allocation = "layer", pattern: Pattern | None = None
+    layers: Sequence[LayerScores], keep: Keep, allocation: Allocation = "layer", pattern: Pattern | None = None
 ) -> list[Tensor]:
     """The masks after a prune. A layer's eligible positions are its active ones, so none is revived."""
     pattern = pattern or Unstructured()
@@ -44,7 +44,7 @@ def survivors(
     if allocation == "global":
         kept = top_k(units, budget)
         if budget:
-            _refuse_empty_layers(units, kept)
+            _reject_empty_layers(units, kept)
     else:
         shapes = [layer.scores.shape for layer in layers]
         counts = erk(shapes, sizes, active, budget) if allocation == "erk" else map(keep, sizes, active)
@@ -52,35 +52,22 @@ def survivors(
     return [pattern.spread(mask, layer) for mask, layer in zip(kept, layers, strict=True)]
 
 
-def births(layers: Sequence[Ranking], fraction: Share, allocation: Allocation = "layer") -> list[Tensor]:
-    """The positions that a regrowth restores. A layer's eligible positions are its inactive ones."""
-    groups = [layers] if allocation == "global" else [[layer] for layer in layers]
-    counts = [count_of(fraction, sum(layer.candidates for layer in group)) for group in groups]
-    return [mask for group, count in zip(groups, counts, strict=True) for mask in top_k(group, count)]
-
-
-def exchange(active: Ranking, inactive: Ranking, fraction: Share) -> tuple[Tensor, Tensor]:
-    """The survivors and the births when a share of a layer's active weights moves to inactive positions."""
-    moved = min(count_of(fraction, active.candidates), inactive.candidates)
-    return top_k([active], active.candidates - moved)[0], top_k([inactive], moved)[0]
-
-
-def sparsity_of(layers: Sequence[Ranking]) -> Fraction:
+def sparsity_of(layers: Sequence[LayerScores]) -> Fraction:
     size = sum(layer.size for layer in layers)
     return Fraction(size - sum(layer.candidates for layer in layers), size)
 
 
-def _towards_n_of_m(layer: Ranking, keep: Keep, pattern: NOfM) -> Tensor:
-    """Each run's best, and as many of the rest as a sparsity short of the pattern's still allows."""
+def _towards_n_of_m(layer: LayerScores, keep: Keep, pattern: NOfM) -> Tensor:
+    """Each group's best, and as many of the rest as a sparsity short of the pattern's still allows."""
     best = pattern.best(layer)
     rest = replace(layer, eligible=~best if layer.eligible is None else layer.eligible & ~best)
     spare = keep(layer.size, layer.size) - layer.size * pattern.n // pattern.m
-    # Ranking the whole layer first refuses scores that are not finite, wherever they lie.
+    # LayerScores the whole layer first rejects scores that are not finite, wherever they lie.
     top_k([layer], 0)
     return best | top_k([rest], min(max(spare, 0), rest.candidates))[0]
 
 
-def _refuse_empty_layers(layers: Sequence[Ranking], kept: Sequence[Tensor]) -> None:
+def _reject_empty_layers(layers: Sequence[LayerScores], kept: Sequence[Tensor]) -> None:
     pairs = zip(layers, kept, strict=True)
     if emptied := [layer.name for layer, mask in pairs if layer.candidates and not count_true(mask)]:
         raise InterventionError(

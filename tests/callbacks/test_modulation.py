@@ -122,7 +122,7 @@ def tied():
 
 
 @pytest.mark.parametrize(
-    ("make", "sites"), [(Residual, None), (Residual, "first"), (tied, None), (tied, "0"), (mlp, "*")]
+    ("make", "sites"), [(Residual, None), (Residual, "first"), (tied, "1"), (tied, "0"), (mlp, "*")]
 )
 def test_any_model_folds_into_one_that_needs_only_torch(make, sites):
     net = make()

@@ -176,6 +176,12 @@ def test_a_recomputation_that_fits_two_calls_is_refused():
         fit(model, [NoiseSchedule(0.5)])
 
 
-def test_sites_in_evaluation_mode_are_reported():
-    with pytest.warns(UserWarning, match="Every noise site is in evaluation mode"):
-        fit(Task().eval(), [NoiseSchedule(0.5)], max_steps=1)
+def test_noise_follows_the_trainers_stage_and_not_the_modules_flags():
+    def probe(trainer, model):
+        assert_equal(model(inputs), model(inputs))
+
+    inputs, in_training_mode, in_evaluation_mode = torch.ones(2, 8), Task(), Task().eval()
+    fit(in_training_mode, [NoiseSchedule(0.5, seed=1)])
+    hooks = dict.fromkeys(["on_train_batch_start", "on_before_optimizer_step", "on_train_batch_end"], probe)
+    fit(in_evaluation_mode, [watch(**hooks), NoiseSchedule(0.5, seed=1)])
+    assert_same_model(in_evaluation_mode, in_training_mode)

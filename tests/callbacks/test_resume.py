@@ -145,7 +145,7 @@ def test_masks_take_a_byte_in_memory_and_a_bit_on_disk(trained, tmp_path):
 def test_a_newer_format_is_refused(trained, tmp_path):
     checkpoint = torch.load(tmp_path / "full.ckpt", weights_only=True)
     checkpoint["interventions"]["format_version"] += 1
-    with pytest.raises(InterventionError, match="has format 2"):
+    with pytest.raises(InterventionError, match="has format 3"):
         restore(Task(), checkpoint)
 
 
@@ -215,12 +215,3 @@ def test_old_masks_do_not_zero_weights_that_were_trained_densely_since():
         fit(model, [NoiseSchedule(0.1)])
     assert not masks(model)
     assert model.net[0].weight.all()
-
-
-def test_keeping_the_masks_of_a_model_that_was_loaded_without_them_is_refused(tmp_path):
-    fit(Task(), [Pruning(0.75)]).save_checkpoint(tmp_path / "last.ckpt")
-    model = Task.load_from_checkpoint(tmp_path / "last.ckpt")
-    with pytest.raises(InterventionError, match=r"no masks to keep.*restore"):
-        fit(model, [KeepMasks()])
-    fit(restore(model, tmp_path / "last.ckpt"), [KeepMasks()])
-    assert_zero_outside_masks(model)

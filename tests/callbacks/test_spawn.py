@@ -31,7 +31,7 @@ class Unified(Growing, lightning.pytorch.LightningModule):
 def check(strategy, folder):
     namespace, model = (pl, Standalone()) if strategy == "ddp_spawn" else (lightning.pytorch, Unified())
     rewiring, saving = Regrowth.rigl(every=2), namespace.callbacks.ModelCheckpoint(folder, "worker")
-    callbacks = [Pruning(0.75), rewiring, Modulation(0.5, "tanh", at=2), saving]
+    callbacks = [Pruning(0.75, include="*"), rewiring, Modulation(0.5, "tanh", at=2, sites="*.[13]"), saving]
     trainer = fit(model, callbacks, namespace=namespace, strategy=strategy, devices=2, enable_checkpointing=True)
 
     assert list(inactive(model).values()) == [96, 144, 36]

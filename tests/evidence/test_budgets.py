@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn.utils import prune
 
 from lightning_interventions import masks, modulate, set_masks
-from lightning_interventions.checkpoints.restore import save_model
+from lightning_interventions.checkpoints.model_state import save_model
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.evidence import Cost, budget, support_stability
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.sparsity.bits import pack, unpack, zero_outside
-from lightning_interventions.sparsity.selection import Ranking, top_k
+from lightning_interventions.sparsity.selection import LayerScores, top_k
 
 seeded = settings(derandomize=True, deadline=None, max_examples=100, database=None)
 cells = st.lists(st.tuples(st.integers(-3, 3), st.booleans()), min_size=1, max_size=12)
@@ -20,7 +20,7 @@ def joined(tensors):
 @given(st.lists(cells, min_size=1, max_size=3))
 def test_every_top_k_matches_a_stable_sort_and_they_nest(layers):
     rankings = [
-        Ranking("w", torch.tensor([float(s) for s, _ in layer]), torch.tensor([e for _, e in layer]))
+        LayerScores("w", torch.tensor([float(s) for s, _ in layer]), torch.tensor([e for _, e in layer]))
         for layer in layers
     ]
     scores, eligible = joined(r.scores for r in rankings), joined(r.eligible for r in rankings)
@@ -48,7 +48,7 @@ def test_the_sampled_path_matches_a_stable_sort(make, dtype):
     torch.manual_seed(0)
     scores = [make(size).to(dtype) for size in (90_000, 30_001)]
     eligible = [torch.rand(part.shape) < 0.7 for part in scores]
-    rankings = [Ranking("w", *pair, absolute=True) for pair in zip(scores, eligible, strict=True)]
+    rankings = [LayerScores("w", *pair, absolute=True) for pair in zip(scores, eligible, strict=True)]
     total = int(joined(eligible).sum())
     for k in (0, 1, total // 10, total // 2, total - 1, total):
         assert torch.equal(joined(top_k(rankings, k)), best(joined(scores).abs(), joined(eligible), k))
@@ -56,11 +56,11 @@ def test_the_sampled_path_matches_a_stable_sort(make, dtype):
 
 def test_ties_follow_the_logical_index_in_any_layout():
     scores = torch.ones(4, 3, 2, 2).contiguous(memory_format=torch.channels_last)
-    assert top_k([Ranking("w", scores)], 7)[0].flatten().tolist() == [True] * 7 + [False] * 41
+    assert top_k([LayerScores("w", scores)], 7)[0].flatten().tolist() == [True] * 7 + [False] * 41
 
 
 def test_doubles_that_are_equal_as_floats_are_told_apart():
-    assert top_k([Ranking("w", torch.tensor([1.0, 1 + 1e-12], dtype=torch.float64))], 1)[0].tolist() == [
+    assert top_k([LayerScores("w", torch.tensor([1.0, 1 + 1e-12], dtype=torch.float64))], 1)[0].tolist() == [
         False,
         True,
     ]
@@ -69,9 +69,9 @@ def test_doubles_that_are_equal_as_floats_are_told_apart():
 @pytest.mark.parametrize("bad", [torch.nan, torch.inf, -torch.inf])
 def test_only_eligible_scores_must_be_finite(bad):
     scores = torch.tensor([1.0, bad, 2.0])
-    assert top_k([Ranking("w", scores, scores.isfinite())], 1)[0].tolist() == [False, False, True]
+    assert top_k([LayerScores("w", scores, scores.isfinite())], 1)[0].tolist() == [False, False, True]
     with pytest.raises(InterventionError, match="scores of head are not finite"):
-        top_k([Ranking("head", scores)], 1)
+        top_k([LayerScores("head", scores)], 1)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.sparsity.allocation import erk
-from lightning_interventions.sparsity.patterns import parse_pattern
-from lightning_interventions.sparsity.selection import Ranking
-from lightning_interventions.sparsity.updates import births, by_fraction, exchange, survivors, to_sparsity
+from lightning_interventions.sparsity.growth import exchange, grow
+from lightning_interventions.sparsity.patterns import Unstructured, parse_pattern
+from lightning_interventions.sparsity.selection import LayerScores
+from lightning_interventions.sparsity.updates import by_fraction, survivors, to_sparsity
 
 seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
 percents, seeds = st.integers(0, 100), st.integers(0, 1000)
@@ -18,7 +19,7 @@ percents, seeds = st.integers(0, 100), st.integers(0, 1000)
 def layers_of(seed, density=0.7):
     generator = torch.Generator().manual_seed(seed)
     return [
-        Ranking(
+        LayerScores(
             str(shape),
             torch.randn(shape, generator=generator).round(),
             torch.rand(shape, generator=generator) < density,
@@ -33,13 +34,13 @@ def total(masks):
 
 
 def prune(rows, sparsity, pattern, **layer):
-    ranking = Ranking("w", torch.tensor(rows, dtype=torch.float32), absolute=True, **layer)
+    ranking = LayerScores("w", torch.tensor(rows, dtype=torch.float32), absolute=True, **layer)
     return survivors([ranking], to_sparsity(sparsity), pattern=parse_pattern(pattern))[0].int().tolist()
 
 
 @pytest.mark.parametrize("percent", range(101))
 def test_a_typed_decimal_gives_its_exact_count(percent):
-    (kept,) = survivors([Ranking("w", torch.zeros(100))], to_sparsity(percent / 100))
+    (kept,) = survivors([LayerScores("w", torch.zeros(100))], to_sparsity(percent / 100))
     assert kept.tolist() == [True] * (100 - percent) + [False] * percent
 
 
@@ -68,7 +69,8 @@ def test_pruning_is_exact_and_never_revives(seed, percent, allocation, relative)
 @example(0, 100, "global")
 def test_births_are_exact_and_only_at_inactive_positions(seed, percent, allocation):
     layers = layers_of(seed)
-    born = births(layers, percent / 100, allocation)
+    together = [layers] if allocation == "global" else [[layer] for layer in layers]
+    born = [mask for group in together for mask in grow(group, [Unstructured()] * len(group), percent / 100)]
     assert not any((mask & ~layer.eligible).any() for mask, layer in zip(born, layers, strict=True))
     counts = [int(layer.eligible.sum()) for layer in layers]
     groups = counts if allocation == "layer" else [sum(counts)]
@@ -79,7 +81,7 @@ def test_births_are_exact_and_only_at_inactive_positions(seed, percent, allocati
 @given(seeds, percents, st.floats(0, 1))
 def test_an_exchange_keeps_the_active_count(seed, percent, density):
     active = layers_of(seed, density)[1]
-    kept, born = exchange(active, Ranking("w", active.scores, ~active.eligible), percent / 100)
+    kept, born = exchange(active, LayerScores("w", active.scores, ~active.eligible), Unstructured(), percent / 100)
     assert total([kept | born]) == total([active.eligible])
     assert not (born & active.eligible).any()
 
@@ -101,7 +103,7 @@ def test_on_the_way_to_n_of_m_only_weights_outside_the_pattern_go():
 
 
 def test_n_of_m_runs_along_a_convolutions_input_channels():
-    layer = Ranking("w", torch.randn(6, 8, 3, 3), absolute=True)
+    layer = LayerScores("w", torch.randn(6, 8, 3, 3), absolute=True)
     (kept,) = survivors([layer], to_sparsity(0.5), pattern=parse_pattern("2:4"))
     assert (kept.reshape(6, 2, 4, 3, 3).sum(2) == 2).all()
 

@@ -10,8 +10,9 @@ from lightning_interventions.errors import InterventionError
 from lightning_interventions.evidence.certificates import Bound, certify
 from lightning_interventions.evidence.measuring import accuracy
 from lightning_interventions.layers.names import as_patterns
+from lightning_interventions.sparsity.scores import magnitude
 from lightning_interventions.sparsity.summary import sparsity
-from lightning_interventions.sparsity.targets import ranking, targets
+from lightning_interventions.sparsity.targets import targets
 from lightning_interventions.sparsity.updates import Keep, by_fraction, survivors
 
 from .config import NoiseLevel, StudyConfig
@@ -63,7 +64,7 @@ def pruned_parameters(model: nn.Module, config: StudyConfig) -> list[Any]:
 def prune(model: nn.Module, keep: Keep, config: StudyConfig) -> None:
     """`Pruning`'s operation, on a model that is not being trained."""
     weights = pruned_parameters(model, config)
-    layers = [ranking(weight, weight.parameter.detach(), weight.mask, absolute=True) for weight in weights]
+    layers = [magnitude(weight) for weight in weights]
     for weight, mask in zip(weights, survivors(layers, keep, config.allocation), strict=True):
         weight.set_mask(mask)
         weight.enforce()

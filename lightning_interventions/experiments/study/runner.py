@@ -3,7 +3,8 @@
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
-from lightning_interventions.checkpoints.restore import restore, save_model
+from lightning_interventions.checkpoints.model_state import save_model
+from lightning_interventions.checkpoints.restore import restore
 from lightning_interventions.evidence.budgets import budget
 from lightning_interventions.experiments.common.stored import reading
 from lightning_interventions.reproducibility.digest import digest

@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
-from lightning_interventions.activations.hook_points import find_hook_points
 from lightning_interventions.activations.modulation import modulate, modulations
+from lightning_interventions.activations.selection import find_hook_points
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.evidence.measuring import accuracy, labelled
 from lightning_interventions.experiments.common.config import as_list

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lightning_interventions.activations.hook_points import Site, hook_point_of
+from lightning_interventions.activations.hook_points import HookPoint, hook_point_of
 from lightning_interventions.models.mlp import MLP
 from lightning_interventions.sparsity.masks import masks
 
@@ -21,7 +21,7 @@ class _Part:
     positions: Tensor
     """Where each of the layer's values lies in the flattened weight."""
     layer: Layer
-    point: Site | None
+    point: HookPoint | None
     """None for the head."""
 
 
@@ -72,7 +72,7 @@ class PackedNetwork:
             part.linear.bias[part.units] = biases[:, 0]
 
 
-def _through(point: Site, errors: Tensor, signal: Tensor) -> Tensor:
+def _through(point: HookPoint, errors: Tensor, signal: Tensor) -> Tensor:
     if point.damping != 1:
         errors.mul_(point.damping)
     if point.activation == "tanh":
@@ -87,7 +87,7 @@ def _parts(network: MLP) -> Iterator[_Part]:
         linear = modules[index]
         assert isinstance(linear, nn.Linear)
         mask = masks(linear).get("weight", torch.ones_like(linear.weight, dtype=torch.bool))
-        point = None if units is None else hook_point_of(modules[index + 1]) or Site()
+        point = None if units is None else hook_point_of(modules[index + 1]) or HookPoint()
         units = torch.arange(len(mask)) if units is None else units
         feeding = mask[units].any(0).nonzero()[:, 0] if index else torch.arange(mask.shape[1])
         layer = layer_for(mask[units][:, feeding])

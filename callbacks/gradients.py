@@ -23,7 +23,7 @@ Loss = Callable[[Any, Any], Tensor]
 """From the LightningModule and a batch to a scalar loss."""
 
 
-class GradientScores:
+class GradientWindow:
     """Sums minibatch gradients, or their absolute values, over `window` steps or `batches`."""
 
     def __init__(self, signed: bool, window: int, batches: Iterable[Any] | None, loss: Loss | None) -> None:
@@ -35,15 +35,15 @@ class GradientScores:
         self.signed, self.window, self.batches, self.loss = signed, window, batches, loss
 
     def observe(self, run: Coordinator, state: State, optimizer: Optimizer, gradients: dict[str, Tensor]) -> None:
-        tally = state.setdefault("gradients", _new_tally())
-        tally["optimizers"] = sorted({*tally["optimizers"], _position(run, optimizer)})
-        self._add(tally, gradients)
+        seen = state.setdefault("gradients", _empty_sums())
+        seen["optimizers"] = sorted({*seen["optimizers"], _position(run, optimizer)})
+        self._add(seen, gradients)
 
     def ready(self, run: Coordinator, state: State, weights: Sequence[MaskedParameter]) -> bool:
         """Whether every optimizer that trains one of `weights` has made a step that did not overflow."""
-        seen = state.get("gradients", _new_tally())["optimizers"]
-        unseen = [optimizer for index, optimizer in enumerate(run.trainer.optimizers) if index not in seen]
-        return self.batches is not None or all(set(weights).isdisjoint(run.step.of(own)) for own in unseen)
+        stepped = state.get("gradients", _empty_sums())["optimizers"]
+        unseen = [optimizer for index, optimizer in enumerate(run.trainer.optimizers) if index not in stepped]
+        return self.batches is not None or all(set(weights).isdisjoint(run.masks.of(own)) for own in unseen)
 
     def take(
         self, run: Coordinator, state: State, weights: Sequence[MaskedParameter], seed: int
@@ -52,25 +52,25 @@ class GradientScores:
 
         A weight that received no gradient is left out.
         """
-        tally = state.pop("gradients", _new_tally()) if self.batches is None else self._pass(run, weights, seed)
+        seen = state.pop("gradients", _empty_sums()) if self.batches is None else self._pass(run, weights, seed)
         strategy, sums = run.trainer.strategy, {}
         for weight in weights:
-            total = tally["sums"].get(weight.name)
+            total = seen["sums"].get(weight.name)
             if strategy.reduce_boolean_decision(total is not None, all=False):
                 total = torch.zeros_like(weight.parameter, dtype=_wide(weight.parameter)) if total is None else total
                 sums[weight.name] = mean_over_ranks(run, total.to(weight.parameter.device))
-        return sums, tally["count"]
+        return sums, seen["count"]
 
-    def _add(self, tally: State, gradients: dict[str, Tensor]) -> None:
-        tally["count"] += 1
+    def _add(self, seen: State, gradients: dict[str, Tensor]) -> None:
+        seen["count"] += 1
         for name, gradient in gradients.items():
             term = gradient.to(_wide(gradient), copy=True)
             term = term if self.signed else term.abs_()
-            tally["sums"][name] = term.add_(tally["sums"][name].to(term.device)) if name in tally["sums"] else term
+            seen["sums"][name] = term.add_(seen["sums"][name].to(term.device)) if name in seen["sums"] else term
 
     def _pass(self, run: Coordinator, weights: Sequence[MaskedParameter], seed: int) -> State:
         assert self.batches is not None and self.loss is not None
-        trainer, tally = run.trainer, _new_tally()
+        trainer, seen = run.trainer, _empty_sums()
         if self.batches is trainer.train_dataloader and getattr(self.batches, "persistent_workers", False):
             raise InterventionError(
                 "`batches` is the training loader, whose persistent workers would lose their place. "
@@ -82,20 +82,20 @@ class GradientScores:
                 stack.enter_context(context)
             if isinstance(own := getattr(self.batches, "generator", None), torch.Generator):
                 stack.callback(own.set_state, own.get_state())
-            # Shuffling and dropout draw from the global generator, which `untouched` will put back.
-            torch.default_generator.manual_seed(stream_seed(seed, "scoring", run.clock.step))
+            # Shuffling and dropout draw from the global generator, which `preserve_state` will put back.
+            torch.default_generator.manual_seed(stream_seed(seed, "scoring", run.step))
             for batch in islice(self.batches, self.window) if trained else ():
                 batch = trainer.strategy.batch_to_device(trainer.precision_plugin.convert_input(batch))
                 with trainer.precision_plugin.forward_context():
                     loss = self.loss(run.model, batch)
                 found = torch.autograd.grad(loss, list(trained.values()), allow_unused=True)
                 self._add(
-                    tally,
+                    seen,
                     {name: g.to_dense() for name, g in zip(trained, found, strict=True) if g is not None},
                 )
-        if trained and not tally["count"]:
+        if trained and not seen["count"]:
             raise InterventionError("`batches` gave no batch. Pass a list or a loader, which can be read again.")
-        return tally
+        return seen
 
 
 def mean_over_ranks(run: Coordinator, tensor: Tensor) -> Tensor:
@@ -105,7 +105,7 @@ def mean_over_ranks(run: Coordinator, tensor: Tensor) -> Tensor:
     return run.trainer.strategy.reduce(own, reduce_op="mean")
 
 
-def _new_tally() -> State:
+def _empty_sums() -> State:
     return {"sums": {}, "count": 0, "optimizers": []}
 
 

@@ -1,22 +1,25 @@
 """The masks' part in a step: show the dense gradients, mask them, and mask the weights after the update."""
 
-import warnings
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.utils.hooks import RemovableHandle
 
-from lightning_interventions.sparsity.bits import zero_outside
-from lightning_interventions.sparsity.masks import MaskedParameter, weights
+from lightning_interventions._compat.parameters import unscales_by_itself
+from lightning_interventions.layers.frozen import optimized_ids
+
+from .bits import zero_outside
+from .masks import MaskedParameter, maskable_parameters
 
 
 class MaskedStep:
     """Keeps a model's inactive weights at zero through one fit."""
 
     def __init__(self, model: nn.Module, optimizers: Iterable[Optimizer], held: dict[str, Tensor]) -> None:
-        self.weights = weights(model)
+        self._model, self.weights = model, maskable_parameters(model)
         self._held = held
         self._held_from: dict[str, Tensor] = {}
         self._hooks: dict[Optimizer, RemovableHandle] = {}
@@ -26,21 +29,34 @@ class MaskedStep:
 
     def watch(self, optimizer: Optimizer) -> None:
         # Wrappers such as Lookahead often lack torch's hooks; `after_batch` covers their weights.
-        if optimizer not in self._hooks and hasattr(optimizer, "_optimizer_step_post_hooks"):
-            self._hooks[optimizer] = optimizer.register_step_post_hook(self._after_update)
+        if optimizer not in self._hooks:
+            with suppress(AttributeError):
+                self._hooks[optimizer] = optimizer.register_step_post_hook(self._after_update)
+
+    def follow_modules(self) -> None:
+        """Keep each mask with its parameter where modules have been swapped, as quantisation swaps them."""
+        earlier = {id(weight.parameter): weight for weight in self.weights}
+        self.weights = maskable_parameters(self._model)
+        for weight in self.weights:
+            if (before := earlier.get(id(weight.parameter))) and before.mask is not None and weight.mask is None:
+                weight.set_mask(before.mask)
+                weight.set_pattern(before.pattern)
 
     def close(self) -> None:
         for hook in self._hooks.values():
             hook.remove()
+        self.follow_modules()
+        self.enforce()
 
     def enforce(self) -> None:
         """Move the masks to wherever their weights now are, and apply them."""
         for weight in self.weights:
-            weight.set_mask(weight.mask)
-            weight.enforce()
+            if weight.mask is not None:
+                weight.set_mask(weight.mask)
+                weight.enforce()
 
     def of(self, optimizer: Optimizer) -> list[MaskedParameter]:
-        owned = _owned_by([optimizer])
+        owned = optimized_ids([optimizer])
         return [weight for weight in self.weights if id(weight.parameter) in owned]
 
     def mask_gradients(self, chosen: Iterable[MaskedParameter]) -> None:
@@ -66,8 +82,7 @@ class MaskedStep:
     def dense_gradients(self, optimizer: Optimizer, scaler: Any) -> dict[str, Tensor]:
         """The unscaled gradients of `optimizer`'s weights, at inactive positions too."""
         scale = scaler.get_scale() if scaler is not None else 1.0
-        # Lightning leaves the unscaling to a fused optimizer.
-        still_scaled = scale != 1 and getattr(optimizer, "_step_supports_amp_scaling", False)
+        still_scaled = scale != 1 and unscales_by_itself(optimizer)
         gradients = {}
         for weight in self.of(optimizer):
             if (own := weight.parameter.grad) is not None:
@@ -87,7 +102,7 @@ class MaskedStep:
 
     def after_batch(self) -> None:
         """Mask the weights that no watched optimizer updates: other code may have changed them."""
-        owned = _owned_by(self._hooks)
+        owned = optimized_ids(self._hooks)
         for weight in self.weights:
             if id(weight.parameter) not in owned:
                 weight.enforce()
@@ -95,20 +110,3 @@ class MaskedStep:
     def _after_update(self, optimizer: Optimizer, *_: Any) -> None:
         for weight in self.of(optimizer):
             weight.enforce()
-
-
-def lift_stale_masks(model: nn.Module) -> None:
-    """Lift the masks whose weights have since been loaded or trained densely, rather than zero those."""
-    stale = [weight for weight in weights(model) if weight.stale]
-    for weight in stale:
-        weight.set_mask(None)
-    if stale:
-        warnings.warn(
-            f"{stale[0].name} is no longer zero outside its mask, which is lifted ({len(stale)} in all). "
-            "To keep masks over new weights, call set_masks(model, masks(model)) before fitting.",
-            stacklevel=1,
-        )
-
-
-def _owned_by(optimizers: Iterable[Optimizer]) -> set[int]:
-    return {id(p) for optimizer in optimizers for group in optimizer.param_groups for p in group["params"]}
