@@ -1,8 +1,8 @@
 """A study's folder. Each candidate is stored under its own setting, so a rerun finds whatever is finished."""
 
 import hashlib
-from pathlib import Path
 
+from lightning_interventions.errors import InterventionError
 from lightning_interventions.experiments.common.identity import changes, keys_apart_from
 from lightning_interventions.experiments.common.output_folder import OutputFolder
 from lightning_interventions.experiments.common.report_files import PAGE
@@ -24,12 +24,17 @@ class Store:
         folder.require_free([RESULTS.name, PAGE])
         earlier, results = folder.read_json(MANIFEST), folder.read_json(RESULTS)
         self.manifest = found | {"keys": config.baseline_identity(), "short_names": {}}
-        if earlier and (results or self._checkpoints()):
+        if results or any(name.startswith("candidates/") for name in folder.own_files()):
+            if earlier is None:
+                raise InterventionError(
+                    f"{folder.path} holds a study but no {MANIFEST.name}, which says what it is of: restore that file, "
+                    "choose another out=, or add fresh=true to set the earlier results aside."
+                )
             self.manifest = self._resumed(earlier, self.manifest)
         if self.manifest["short_names"] is None:
             self.manifest["short_names"] = self._short_names(results)
         self.manifest = folder.write_json(MANIFEST, self.manifest)
-        self._baseline_hash = json_digest([self.manifest["keys"], self.manifest["fingerprint"]])
+        self._baseline_hash = json_digest([self.manifest[key] for key in ("keys", "fingerprint", "first_step")])
         measures = {"stress": config.stress.values(), "challenge": config.challenge}
         self._measures_hash = json_digest(keys_apart_from(measures | {"certificate": config.certificate.values()}, ()))
 
@@ -74,10 +79,7 @@ class Store:
         """Format 1 named a candidate by 32 bits of its hash. Only its `study.json` says which setting has a name."""
         records = [*results["candidates"], *results["diverged"]] if results else []
         known = {each["name"]: Candidate(each["seed"], each["family"], each["setting"]).name for each in records}
-        return {path.stem: known.get(path.stem) for path in self._checkpoints()}
-
-    def _checkpoints(self) -> list[Path]:
-        return sorted(self.folder.path.glob("candidates/seed-*/*.ckpt"))
+        return {path.stem: known.get(path.stem) for path in sorted(self.folder.path.glob("candidates/seed-*/*.ckpt"))}
 
     def _stem(self, candidate: Candidate) -> str:
         return f"candidates/seed-{candidate.seed}/{self.name(candidate)}"

@@ -135,6 +135,12 @@ def test_the_evidence_functions_verify_a_checkpoint(folder):
         evidence.budget(only(folder, "candidates/seed-0/pruned*.ckpt"), path)
 
 
+def test_candidates_are_not_taken_for_those_of_a_baseline_that_is_no_longer_described(folder):
+    (folder / "baseline.json").unlink()
+    with pytest.raises(InterventionError, match=r"no baseline\.json"):
+        tiny_study(folder, *SMALL)
+
+
 def test_a_missing_or_misplaced_file_is_made_again(folder, trained):
     wanted = json.loads((folder / "study.json").read_text())["candidates"]
     only(folder, "candidates/seed-1/modulation*.ckpt").unlink()
