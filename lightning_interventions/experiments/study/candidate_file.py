@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
+from lightning_interventions.checkpoints.model_state import stored_masks
 from lightning_interventions.checkpoints.reading import read_checkpoint
-from lightning_interventions.checkpoints.restore import stored_masks
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.experiments.common.stored import reading
 from lightning_interventions.files import json_digest

@@ -1,22 +1,24 @@
 """What is measured of a finished candidate: stress, the certificates, the challenge and the removal."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from torch import nn
+from torch.optim import Optimizer
 
 from lightning_interventions.activations.modulation import modulations, remove_modulation
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.evidence.certificates import Bound, certify
 from lightning_interventions.evidence.measuring import accuracy
 from lightning_interventions.layers.names import as_patterns
+from lightning_interventions.reproducibility.streams import seeded
+from lightning_interventions.sparsity.masks import MaskedParameter
 from lightning_interventions.sparsity.scores import magnitude
 from lightning_interventions.sparsity.summary import sparsity
 from lightning_interventions.sparsity.targets import targets
 from lightning_interventions.sparsity.updates import Keep, by_fraction, survivors
 
 from .config import NoiseLevel, StudyConfig
-from .isolation import seeded
 from .tasks import Task
 
 BOUNDS: tuple[Bound, ...] = ("published", "sharp")
@@ -57,8 +59,11 @@ def evaluate(load: Callable[[], nn.Module], task: Task, seed: int, config: Study
     return found
 
 
-def pruned_parameters(model: nn.Module, config: StudyConfig) -> list[Any]:
-    return targets(model, as_patterns("include", config.include), as_patterns("exclude", config.exclude))
+def pruned_parameters(
+    model: nn.Module, config: StudyConfig, optimizers: Iterable[Optimizer] = ()
+) -> list[MaskedParameter]:
+    include, exclude = as_patterns("include", config.include), as_patterns("exclude", config.exclude)
+    return targets(model, include, exclude, optimizers=optimizers)
 
 
 def prune(model: nn.Module, keep: Keep, config: StudyConfig) -> None:

@@ -12,9 +12,12 @@ from typing_extensions import override
 
 from lightning_interventions.experiments.common.identity import changes
 from lightning_interventions.experiments.common.trainer import build_trainer
+from lightning_interventions.reproducibility.streams import seeded
 from lightning_interventions.strategy.devices.hardware import Hardware
 
-from .isolation import exact_and_quiet, seeded, stopping_at_once
+from .config import StudyConfig
+from .evaluation import pruned_parameters
+from .isolation import exact_and_quiet, stopping_at_once
 from .results import Record
 from .tasks import Task
 
@@ -22,10 +25,10 @@ TOLERANCE = 1e-6
 TOLERANCE_ON_OTHER_HARDWARE = 1e-3
 
 
-def first_step(task: Task, hardware: Hardware, epochs: int) -> Record:
+def first_step(task: Task, config: StudyConfig, hardware: Hardware) -> Record:
     """The optimizers' `settings`, and the `outcomes` of one batch, on copies of the model. No optimizer steps."""
     with exact_and_quiet(1, hardware.device):
-        first, second = (_observed(task, hardware, epochs) for _ in range(2))
+        first, second = (_observed(task, config, hardware) for _ in range(2))
     # An outcome that does not repeat, since the module has a generator of its own, would never match again.
     outcomes = {
         key: value for key, value in first.outcomes.items() if _is_close(second.outcomes.get(key), value, TOLERANCE)
@@ -33,12 +36,13 @@ def first_step(task: Task, hardware: Hardware, epochs: int) -> Record:
     return {"settings": first.settings, "outcomes": outcomes}
 
 
-def _observed(task: Task, hardware: Hardware, epochs: int) -> "_Observer":
+def _observed(task: Task, config: StudyConfig, hardware: Hardware) -> "_Observer":
     model, observer = task.seeded_model(0, hardware.device), _Observer()
-    trainer = build_trainer(model, hardware, epochs=max(epochs, 1), callbacks=[observer], limit_val_batches=0)
+    trainer = build_trainer(model, hardware, epochs=max(config.epochs, 1), callbacks=[observer], limit_val_batches=0)
     with seeded(0, "data", "first step"), stopping_at_once():
         with suppress(_Seen):
             trainer.fit(model, task.batches(0, "first step"))
+        pruned_parameters(model, config, trainer.optimizers)  # only now can it tell a child that no optimizer trains
         if task.user_loss is not None:
             model.to(hardware.device).zero_grad()
             (loss := task.user_loss(model, move_data_to_device(observer.batch, hardware.device))).backward()

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import random
 import signal
 import threading
 import warnings
@@ -10,32 +9,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-import numpy as np
 import torch
 
 from lightning_interventions.reproducibility.determinism import deterministic_kernels
 from lightning_interventions.reproducibility.precision import strict_fp32
-from lightning_interventions.reproducibility.preserve import random_state, set_random_state
-from lightning_interventions.reproducibility.streams import StreamName, stream_seed
 from lightning_interventions.strategy.resume.signals import Interrupted
 
 _LIGHTNING_LOGGERS = ("pytorch_lightning", "lightning_fabric", "lightning.pytorch", "lightning.fabric")
 _IRRELEVANT_WARNINGS = ".*(does not have many workers|validation_step.*val_dataloader|LeafSpec|GPU available but not)"
-
-
-@contextmanager
-def seeded(seed: int, name: StreamName, *position: str) -> Iterator[None]:
-    """A user's model and loaders draw from the global generators, so those become a named stream for the block."""
-    before, value = random_state(), stream_seed(seed, name, *position)
-    random.seed(value)
-    np.random.seed(value % 2**32)
-    torch.default_generator.manual_seed(value)  # torch.manual_seed would also reseed GPUs that are not restored
-    if torch.cuda.is_initialized():
-        torch.cuda.manual_seed(value)
-    try:
-        yield
-    finally:
-        set_random_state(before)
 
 
 @contextmanager

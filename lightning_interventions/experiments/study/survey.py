@@ -13,13 +13,13 @@ from lightning_interventions.experiments.common.provenance import source_revisio
 from lightning_interventions.files import json_digest
 from lightning_interventions.layers.names import as_patterns
 from lightning_interventions.reproducibility.digest import digest
+from lightning_interventions.reproducibility.streams import seeded
 from lightning_interventions.strategy.devices.hardware import Hardware
 
 from .config import StudyConfig
 from .evaluation import pruned_parameters
 from .fingerprint import all_methods, definition
 from .first_step import first_step
-from .isolation import seeded
 from .results import Record
 from .tasks import Task
 
@@ -57,5 +57,5 @@ def survey(task: Task, config: StudyConfig, hardware: Hardware) -> Record:
         "source": source,
         "hardware": hardware.record(),
         "versions": versions(),
-        "first_step": first_step(task, hardware, config.epochs) if is_users else None,
+        "first_step": first_step(task, config, hardware) if is_users else None,
     }

@@ -19,10 +19,9 @@ from lightning_interventions.experiments.study.packed.learner import PackedLearn
 from lightning_interventions.models.learner import Learner
 from lightning_interventions.models.mlp import MLP, WIDTHS
 from lightning_interventions.models.resnet import ResNet, activations_per_image, convolution_weights
-from lightning_interventions.reproducibility.streams import stream_seed
+from lightning_interventions.reproducibility.streams import seeded, stream_seed
 
 from .config import GaussianData, StudyConfig, UserData
-from .isolation import seeded
 
 Loss = Callable[[Any, Any], Tensor]
 """A function of the model and a batch."""

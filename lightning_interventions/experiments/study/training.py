@@ -1,6 +1,7 @@
 """One phase of the study: a new Trainer, a fresh optimizer, and the family's callback."""
 
 import sys
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,11 +17,12 @@ from lightning_interventions.evidence.measuring import labelled
 from lightning_interventions.experiments.common.trainer import build_trainer
 from lightning_interventions.experiments.study.packed.learner import PackedLearner
 from lightning_interventions.layers.kinds import BatchNorm
+from lightning_interventions.reproducibility.streams import seeded
 from lightning_interventions.strategy.devices.hardware import Hardware
 
 from .candidates import Candidate
 from .config import StudyConfig
-from .isolation import seeded, stopping_at_once
+from .isolation import stopping_at_once
 from .results import BASELINE
 from .tasks import Task
 
@@ -73,12 +75,16 @@ def refresh_statistics(model: Any, seed: int, task: Task, device: torch.device) 
     if not norms:
         return
     model.to(device).eval()
+    before = [deepcopy(norm.state_dict()) for norm in norms]
     for norm in norms:
         norm.train().reset_running_stats()
         norm.momentum = None  # the mean over all batches
     with seeded(seed, "data", "statistics"), torch.no_grad():
         for inputs, _ in labelled(task.batches(seed, "statistics")):
             model(inputs.to(device))
+    for norm, state in zip(norms, before, strict=True):
+        if norm.num_batches_tracked == 0:  # `forward` does not call it, as with a teacher's
+            norm.load_state_dict(state)
 
 
 def _intervention(candidate: Candidate, task: Task, config: StudyConfig) -> Any:
