@@ -1,6 +1,6 @@
 """Fine-tune DistilGPT2 while pruning half of its weights, then load the result with Hugging Face alone.
 
-Its `Conv1D` layers are covered by default, and the embedding shares one mask with the tied head.
+Its `Conv1D` layers are covered by default, and the head, which is tied to the embedding, is left dense.
 
     pip install transformers
     python examples/finetune_gpt2.py [--text FILE]     # by default, Python's own language reference
@@ -69,7 +69,7 @@ def main() -> None:
         logger=False,
         enable_checkpointing=False,
     )
-    # Hugging Face hands models over in evaluation mode, where dropout and noise are off.
+    # Hugging Face hands models over in evaluation mode, where dropout is off.
     trainer.fit(model.train(), DataLoader(TensorDataset(train), batch_size=4, shuffle=True))
     print(sparsity_table(model))
 
