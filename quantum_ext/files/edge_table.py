@@ -64,6 +64,8 @@ def _ends(line: int, row: Row) -> tuple[str, str]:
     for column in ENDS:
         if re.search(r"^#|#\s", row[column]):
             raise QuantumError(f"Line {line} names the node {row[column]!r}, but # begins a comment: rename it.")
+        if re.search(r"[\x00-\x1f\x7f]", row[column]):
+            raise QuantumError(f"The {column} on line {line} is {row[column]!r:.60}: remove its control character.")
         if row[column] in _MISSING:
             raise QuantumError(
                 f"The {column} on line {line} is {row[column]!r}, which may stand for a missing value: leave a "

@@ -109,6 +109,7 @@ def test_matrices_in_json_and_npz(tmp_path):
         ("a.csv", "a,b\nsource,target\nx,y\n", "Line 1, 'a,b', lies above the header"),
         ("a.csv", "node,energy\nx,3\n\nsource,target,coupling\nx,y,1\n", "Line 2, 'x,3', lies above the header"),
         ("a.csv", 'source,target,rate,note\nx,y,1,"\ny,z,2,"\n', "quotation mark on line 2"),
+        ("a.csv", "source,target\nx,y\t0.7\n", "target on line 2 .* control character"),
         ("a.csv", "source,target\nx,y\nz,NA\n", "target on line 3 is 'NA'"),
         ("a.csv", "source,target\nx,y\nTotal,1\n", "Line 3, 'Total', looks like a summary"),
         ("a.csv", "source,target\n0,1\n1,00\n", "'0' and '00' may be one node or two"),
