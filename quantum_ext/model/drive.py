@@ -9,6 +9,7 @@ import numpy as np
 from quantum_ext import inputs
 from quantum_ext.errors import QuantumError
 from quantum_ext.solvers.generators import Accumulate, Lindbladian, weighted_sum
+from quantum_ext.solvers.landmarks import Landmarks, reads_time
 
 from .network import Network, require_like
 
@@ -71,7 +72,7 @@ class SampledDrive:
     def __init__(self, drive: Drive, duration: float) -> None:
         self.duration = duration
         self.network, self.size, self.fastest_rate = drive, drive.size, 0.0
-        self.envelopes = [envelope for envelope, _ in drive.terms]
+        self.functions = [envelope for envelope, _ in drive.terms]
         self.generators = [Lindbladian(*coefficients) for coefficients in zip(*drive.stacks, strict=True)]
         self.cost = max(generator.cost for generator in self.generators)
         losses = np.hstack([stack.reshape(len(stack), -1) for stack in drive.stacks[1:]])
@@ -87,6 +88,14 @@ class SampledDrive:
                 self.network(times[values.argmin()])
         return weights
 
+    def missing_pulse(self, signals: np.ndarray, landmarks: list[Landmarks]) -> str | None:
+        """Names an envelope in which the samples may have missed a pulse."""
+        for index, (envelope, values, found) in enumerate(zip(self.functions, signals.T[1:], landmarks, strict=True)):
+            # A constant that is seen to be one, such as cos(0 * t), hides nothing.
+            if not np.ptp(values) and (not values[0] or (not found.has_formula and reads_time(envelope))):
+                return f"the envelope of terms[{index}] is {values[0]:zg}"
+        return None
+
     @cached_property
     def _matrices(self) -> np.ndarray:
         return np.array([generator.matrix().ravel() for generator in self.generators])
@@ -99,7 +108,7 @@ class SampledDrive:
         return lambda time: reweigh(self._weights(time))
 
     def _weights(self, time: float) -> list[float]:
-        return [1.0, *[envelope(time) for envelope in self.envelopes]]
+        return [1.0, *[envelope(time) for envelope in self.functions]]
 
 
 class SampledFunction:
@@ -110,9 +119,10 @@ class SampledFunction:
     def __init__(self, function: Callable[[float], Any], duration: float, name: str) -> None:
         self.duration = duration
         self.function, self.name, self.size, self.fastest_rate = function, name, 0, 0.0
+        self.functions = [function]
         first = self.network(0.0)
         self.size, self.cost = first.size, 5 * Lindbladian(*first.coefficients).cost
-        self.probes = [np.random.default_rng(0).uniform(1, 2, values.size) for values in first.coefficients]
+        self.projections = [np.random.default_rng(0).uniform(1, 2, values.size) for values in first.coefficients]
 
     def network(self, time: float) -> Network:
         try:
@@ -125,14 +135,18 @@ class SampledFunction:
         return network
 
     def signals(self, times: np.ndarray) -> np.ndarray:
-        signals = np.empty((len(times), len(self.probes)))
+        signals = np.empty((len(times), len(self.projections)))
         for row, time in zip(signals, times.tolist(), strict=True):
             coefficients = self.network(time).coefficients
-            row[:] = [probe.dot(values.ravel()) for probe, values in zip(self.probes, coefficients, strict=True)]
+            row[:] = [each.dot(values.ravel()) for each, values in zip(self.projections, coefficients, strict=True)]
         for time in times[np.unique(np.abs(signals).argmax(0))]:
             generator = Lindbladian(*self.network(time).coefficients)
             self.fastest_rate = max(self.fastest_rate, generator.damping + generator.frequency(0))
         return signals
+
+    def missing_pulse(self, signals: np.ndarray, landmarks: list[Landmarks]) -> str | None:
+        is_constant = not np.ptp(signals, axis=0).any()
+        return "the function gives the same network" if is_constant and reads_time(self.function) else None
 
     def matrix(self, time: float) -> np.ndarray:
         return Lindbladian(*self.network(time).coefficients).matrix()

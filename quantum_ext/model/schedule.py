@@ -10,6 +10,7 @@ import numpy as np
 from quantum_ext import inputs
 from quantum_ext.errors import QuantumError
 from quantum_ext.solvers import constant, scan, varying
+from quantum_ext.solvers.landmarks import find_landmarks
 
 from .drive import Drive, SampledDrive, SampledFunction
 from .dynamics import Dynamics
@@ -38,22 +39,33 @@ class Span:
 
 
 class Schedule(Dynamics):
-    """Segments (duration, network) in order, from time 0.
+    """Networks one after another, from time 0. A segment's network may itself depend on time.
 
-    In place of a network, a segment may hold a `Drive` or any function from the time since the segment's start to a
-    network. That is sampled at least every `resolution` to find its pulses; by default, 8,192 times for a drive and
-    2,048 times for another function.
+    A function of time is sampled before it is integrated, so that no step passes over a pulse: evenly, and closely
+    around each time that its formula singles out. One that never changes is an error, since its pulse was not found.
+
+    Args:
+        segments: Pairs (duration, network). In place of a network, give a `Drive`, or any function from the time
+            since the segment's start to a network.
+        resolution: The largest gap between even samples. By default a drive has 8,192 gaps, and a function 2,048.
+        pulses: Times since the schedule's start at which a narrow pulse is on, or pairs (start, end). They are needed
+            only for a pulse that is not written as a formula, such as one in a table. `[]` says that there is none.
+
+    Example:
+        >>> flip, idle = Network([[0, np.pi / 2], [np.pi / 2, 0]]), Network(dephasing=[0, 0])
+        >>> Schedule([(5, idle), (1, flip)]).populations(0, [5, 6]).round(6).tolist()
+        [[1.0, 0.0], [0.0, 1.0]]
     """
 
-    def __init__(self, segments: Iterable[Segment], *, resolution: float | None = None) -> None:
-        self.segments = tuple(
-            _as_segment(segment, index) for index, segment in enumerate(inputs.as_tuple(segments, "segments"))
-        )
+    def __init__(self, segments: Iterable[Segment], *, resolution: float | None = None, pulses: Any = None) -> None:
+        given = inputs.as_tuple(segments, "segments")
+        self.segments = tuple(_as_segment(segment, index) for index, segment in enumerate(given))
         if not self.segments:
             raise QuantumError("A schedule needs at least one segment.")
         if resolution is not None and not inputs.as_duration(resolution, "resolution"):
             raise QuantumError("resolution is 0; it must be positive.")
         self.resolution, self.duration = resolution, 0.0
+        self.pulses = None if pulses is None else _as_pulses(pulses, sum(duration for duration, _ in self.segments))
         self.spans: list[Span] = []
         for index, (duration, network) in enumerate(self.segments):
             self.spans += self._spans_of(duration, network, f"segments[{index}]")
@@ -83,10 +95,18 @@ class Schedule(Dynamics):
                 f"resolution {self.resolution:g} asks for {gaps:,.0f} samples of {name}, past the limit of "
                 f"{MAX_SAMPLES:,}; give each short pulse a segment of its own."
             )
-        times = np.linspace(0, duration, 2 ** math.ceil(math.log2(gaps)) + 1)
-        return [
-            Span(self.duration, piece, source) for piece in scan.pieces(source.signals, times, source.signals(times))
-        ]
+        found = [find_landmarks(function, duration) for function in source.functions]
+        landmarks = [time for each in found for time in each.switches | each.zeros]
+        declared = [] if self.pulses is None else self.pulses - self.duration
+        gaps = 2 ** math.ceil(math.log2(gaps))
+        even, probes = scan.sample(source.signals, duration, gaps, np.append(landmarks, declared))
+        is_checked = duration and (self.pulses is None or self.pulses.size)
+        if is_checked and (fault := source.missing_pulse(np.vstack([even.values, probes.values]), found)):
+            raise QuantumError(
+                f"In {name}, {fault} at every sample from 0 to {duration:g}, counted from the segment's start; where "
+                "is its pulse? Give the time with Schedule(segments, pulses=[time]), or pulses=[] if there is none."
+            )
+        return [Span(self.duration, piece, source) for piece in scan.pieces(source.signals, even, probes)]
 
     def _advance(self, states: np.ndarray, times: np.ndarray, out: np.ndarray, adjoint: bool) -> None:
         if times[-1] > self.duration * (1 + ROUNDING):
@@ -129,3 +149,12 @@ def _as_segment(segment: Any, index: int) -> Segment:
     raise QuantumError(
         f"segments[{index}] must be (duration, network) or (duration, function of time), but is {segment!r:.80}."
     )
+
+
+def _as_pulses(pulses: Any, duration: float) -> np.ndarray:
+    times = inputs.as_array(pulses, "pulses", real=True)
+    if (outside := (times < 0) | (times > duration * (1 + ROUNDING))).any():
+        raise QuantumError(
+            f"{inputs.first_entry('pulses', times, outside)}, but the schedule runs from 0 to {duration:g}."
+        )
+    return times.ravel()

@@ -1,13 +1,15 @@
 """Cuts a time-dependent segment into pieces in which an adaptive integrator cannot step over a pulse.
 
 An integrator sees only the times that it asks about, and its steps grow without limit while nothing happens. So the
-coefficients are sampled first, and a piece is halved until one polynomial fits all its samples.
+coefficients are sampled first, and a piece is halved until one polynomial fits all its samples. Besides the even
+samples there are probes close to each landmark, and a piece is halved for as long as a probe shows what they miss.
 """
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +18,12 @@ DEGREE, MIN_GAPS = 24, 64
 ZOOMS = 4
 # What a polynomial may miss, relative to each signal's largest size.
 MISFIT = 1e-11
+# Probes lie these fractions of a gap to either side of a landmark.
+PROBE_DISTANCES = 8.0 ** -np.arange(1, 12)
+# Past this many halvings of a segment, floats have too few digits to sample a piece.
+MAX_DEPTH = 40
+
+Signals = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -27,10 +35,32 @@ class Piece:
     level: tuple[float, ...] | None = None
 
 
-def pieces(signals: Callable[[np.ndarray], np.ndarray], times: np.ndarray, samples: np.ndarray) -> list[Piece]:
-    """`samples` is `signals(times)`, a row for each of 2**k + 1 even times."""
+class Samples(NamedTuple):
+    """Sorted times, and a row of the signals' values for each."""
+
+    times: np.ndarray
+    values: np.ndarray
+
+    def between(self, start: float, end: float) -> "Samples":
+        inside = slice(self.times.searchsorted(start, "right"), self.times.searchsorted(end))
+        return Samples(self.times[inside], self.values[inside])
+
+
+def sample(signals: Signals, duration: float, gaps: int, landmarks: np.ndarray) -> tuple[Samples, Samples]:
+    """The even samples and the probes. `gaps` is a power of two."""
+    landmarks = np.unique(landmarks[(landmarks >= 0) & (landmarks <= duration)])
+    distances = duration / gaps * np.concatenate([-PROBE_DISTANCES, [0], PROBE_DISTANCES])
+    near = np.append(np.add.outer(landmarks, distances), (landmarks[1:] + landmarks[:-1]) / 2)
+    even, near = np.linspace(0, duration, gaps + 1), np.unique(near[(near > 0) & (near < duration)])
+    values = signals(np.append(even, near))
+    return Samples(even, values[: len(even)]), Samples(near, values[len(even) :])
+
+
+def pieces(signals: Signals, even: Samples, probes: Samples) -> list[Piece]:
     merged: list[Piece] = []
-    for piece in _halve(signals, times, samples, MISFIT * np.abs(samples).max(0), ZOOMS):
+    # The probes set the scale only where the even samples miss most of a pulse's height.
+    misfit = MISFIT * np.abs(np.vstack([even.values, probes.values / 4])).max(0)
+    for piece in _halve(signals, even, probes, misfit, ZOOMS, MAX_DEPTH):
         if merged and _alike(merged[-1], piece):
             merged[-1] = replace(merged[-1], end=piece.end)
         else:
@@ -44,25 +74,58 @@ def _alike(first: Piece, second: Piece) -> bool:
 
 
 def _halve(
-    signals: Callable[[np.ndarray], np.ndarray], times: np.ndarray, samples: np.ndarray, misfit: np.ndarray, zooms: int
+    signals: Signals, even: Samples, probes: Samples, misfit: np.ndarray, zooms: int, depth: int
 ) -> Iterator[Piece]:
+    times, values = even
     start, end, gaps = float(times[0]), float(times[-1]), len(times) - 1
-    changes, basis = samples - samples[0], _polynomials(len(times))
-    if not changes.any():
-        yield Piece(start, end, end - start, tuple(samples[0].tolist()))
-    elif (np.abs(changes - basis @ (basis.T @ changes)) <= misfit).all():
+    probes = probes.between(start, end)
+    if (values == values[0]).all() and (probes.values == values[0]).all():
+        yield Piece(start, end, end - start, tuple(values[0].tolist()))
+        return
+    if _is_polynomial(even, probes, misfit):
         yield Piece(start, end, 2 * (end - start) / DEGREE)
-    elif gaps == MIN_GAPS and not zooms:
-        yield Piece(start, end, (end - start) / gaps)
-    else:
-        if gaps == MIN_GAPS:
-            between, places = (times[1:] + times[:-1]) / 2, np.arange(1, gaps + 1)
-            times, samples = np.insert(times, places, between), np.insert(samples, places, signals(between), 0)
-            gaps, zooms = 2 * gaps, zooms - 1
-        for half in slice(gaps // 2 + 1), slice(gaps // 2, None):
-            yield from _halve(signals, times[half], samples[half], misfit, zooms)
+        return
+    if gaps == MIN_GAPS:
+        if depth > 0 and _hides_a_pulse(even, probes, misfit):
+            zooms = ZOOMS
+        if not zooms:
+            yield Piece(start, end, (end - start) / gaps)
+            return
+        between, places = (times[1:] + times[:-1]) / 2, np.arange(1, gaps + 1)
+        times, values = np.insert(times, places, between), np.insert(values, places, signals(between), 0)
+        gaps, zooms = 2 * gaps, zooms - 1
+    for half in slice(gaps // 2 + 1), slice(gaps // 2, None):
+        yield from _halve(signals, Samples(times[half], values[half]), probes, misfit, zooms, depth - 1)
+
+
+def _is_polynomial(even: Samples, probes: Samples, misfit: np.ndarray) -> bool:
+    (times, values), (basis, triangle) = even, _polynomials(len(even.times))
+    changes = values - values[0]
+    weights = basis.T @ changes
+    if not (np.abs(changes - basis @ weights) <= misfit).all():
+        return False
+    if not len(probes.times):
+        return True
+    places = np.interp(probes.times, times[[0, -1]], [-1, 1])
+    fitted = values[0] + np.polynomial.legendre.legvander(places, DEGREE) @ np.linalg.solve(triangle, weights)
+    # Between the samples, and most near the ends, a fit is less close than at them.
+    return bool((np.abs(probes.values - fitted) <= 1000 * misfit).all())
+
+
+def _hides_a_pulse(even: Samples, probes: Samples, misfit: np.ndarray) -> bool:
+    """Whether a probe lies further from its neighbours than a corner or a jump between them would explain."""
+    # A pulse that shows at one sample alone is as good as hidden, and every other sample lacks it.
+    for parity in (0, 1):
+        times, values = even.times[parity::2], even.values[parity::2]
+        after = times.searchsorted(probes.times).clip(1, len(times) - 1)
+        before, bends = after - 1, np.pad(np.abs(np.diff(values, 2, axis=0)), ((1, 1), (0, 0)))
+        fractions = (probes.times - times[before]) / (times[after] - times[before])
+        straight = values[before] + fractions[:, None] * (values[after] - values[before])
+        if (np.abs(probes.values - straight) > 2 * np.maximum(bends[before], bends[after]) + misfit).any():
+            return True
+    return False
 
 
 @cache
-def _polynomials(count: int) -> np.ndarray:
-    return np.linalg.qr(np.polynomial.legendre.legvander(np.linspace(-1, 1, count), DEGREE))[0]
+def _polynomials(count: int) -> tuple[np.ndarray, np.ndarray]:
+    return np.linalg.qr(np.polynomial.legendre.legvander(np.linspace(-1, 1, count), DEGREE))

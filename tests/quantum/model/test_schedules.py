@@ -1,6 +1,7 @@
 """Piecewise and time-dependent networks."""
 
 import math
+from itertools import product
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from quantum_support import apply, by_definition, mesolve, network_a, random_mat
 from scipy import linalg, special
 
 from quantum_ext import Drive, Network, QuantumError, Schedule, modulate
+from quantum_ext.solvers import landmarks
 
 X = np.array([[0, 1], [1, 0]])
 IDLE, FLIP = Network(np.zeros((2, 2))), Network(X)
@@ -83,6 +85,73 @@ def test_a_square_pulse_on_a_moving_background_is_found(form, width, resolution)
     close(populations[:, 1], np.sin([np.sin(7), np.sin(10) + 1]) ** 2)
 
 
+def gaussian(time, centre, width):
+    return math.exp(-(((time - centre) / width) ** 2) / 2) / (width * math.sqrt(2 * math.pi))
+
+
+START, CENTRES = np.float64(13.37), np.array([4.4441, 17.3])
+# Each has the area 1, and is far narrower than the gap between the even samples of a segment that lasts 20.
+NARROW = {
+    "square": lambda t: 1e5 if 13.37 <= t < 13.37001 else 0,
+    "numpy": lambda t: float(np.where((START < t) & (START + 1e-5 > t), 1e5, 0)),  # noqa: SIM300
+    "distance": lambda t: 5e4 * (abs(2 * t - 9.1) < 2e-5),
+    "gaussian": lambda t: gaussian(t, 7.7771, 1e-6),
+    "on a sample": lambda t: gaussian(t, 10.781252, 2e-6),
+    "window": lambda t: 2e4 * math.sin(math.pi * (t - 3.001) / 1e-4) ** 2 if 3.001 < t < 3.0011 else 0,
+    "nested": lambda t: 0 if t < 19 else 0 if t > 19.2 else gaussian(t, 19.1003, 1e-5),
+    "array": lambda t: np.exp(-(((t - CENTRES) / 1e-5) ** 2)).sum() / (2e-5 * math.sqrt(math.pi)),
+    "periodic": lambda t: 2e3 * (1.0001 < t % 4.1 < 1.0002),
+}
+BACKGROUNDS = {
+    "none": (lambda t: 0, 0),
+    "constant": (lambda t: 0.3, 6),
+    "wide pulse": (lambda t: gaussian(t, 10, 1), 1),
+    "wave": (math.cos, math.sin(20)),
+}
+
+
+@pytest.mark.parametrize(
+    ("form", "pulse", "background"),
+    [*product([as_drive], NARROW, BACKGROUNDS), (as_function, "square", "wave"), (as_function, "gaussian", "constant")],
+)
+def test_a_pulse_narrower_than_the_sampling_is_found_from_its_formula(form, pulse, background):
+    beside, area = BACKGROUNDS[background]
+    schedule = Schedule([(20, form(lambda time: NARROW[pulse](time) + beside(time)))])
+    close(schedule.populations(0, 20)[0, 1], np.sin(1 + area) ** 2)
+
+
+def test_a_function_that_switches_too_often_is_refused(monkeypatch):
+    monkeypatch.setattr(landmarks, "MAX_SWITCHES", 100)
+    with pytest.raises(QuantumError, match="switches more than 100 times"):
+        Schedule([(1, as_drive(lambda time: time % 1e-9))])
+
+
+def tabulated(level):
+    return lambda time: np.interp(time, [6.00101, 6.00102, 6.00103], [level, level + 1e5, level])
+
+
+@pytest.mark.parametrize(("form", "level"), [(as_drive, 0), (as_drive, 0.25), (as_function, 0.25)])
+def test_a_pulse_that_is_not_found_is_asked_for(form, level):
+    segments = [(2, IDLE), (8, form(tabulated(level)))]
+    for pulses in (None, [6.00102]):  # the second counts from the wrong start
+        with pytest.raises(QuantumError, match=r"In segments\[1\], .* at every sample .* where is its pulse"):
+            Schedule(segments, pulses=pulses)
+    for pulses in ([8.00102], [(8.00101, 8.00103)]):
+        close(Schedule(segments, pulses=pulses).populations(0, 10)[0, 1], np.sin(1 + 8 * level) ** 2)
+
+
+def test_a_zero_term_is_asked_about_although_another_moves():
+    segments = [(8, Drive(IDLE, [(math.cos, FLIP), (lambda time: float(time > 9), FLIP)]))]
+    with pytest.raises(QuantumError, match=r"envelope of terms\[1\] is 0 at every sample"):
+        Schedule(segments)
+    close(Schedule(segments, pulses=[]).populations(0, 8)[0, 1], np.sin(np.sin(8)) ** 2)
+
+
+@pytest.mark.parametrize("network", [as_drive(lambda t: 1), as_drive(lambda t: np.cos(0 * t)), lambda t: FLIP])
+def test_what_is_plainly_constant_is_not_asked_about(network):
+    close(Schedule([(2, network)]).populations(0, 2)[0, 1], np.sin(2) ** 2)
+
+
 def test_an_envelope_with_many_corners():
     knots, values = np.linspace(0, 5, 41), np.random.default_rng(0).normal(size=41)
     populations = Schedule([(5, as_drive(lambda time: np.interp(time, knots, values)))]).populations(0, 5)
@@ -152,6 +221,7 @@ def test_a_stiff_schedule(size):
         (lambda: Schedule([(1, as_drive(np.cos))], resolution=1e-9), "a segment of its own"),
         (lambda: Schedule([(1, as_drive(np.cos))], resolution=0), "resolution is 0"),
         (lambda: Drive(FLIP, [(np.cos, network_a())]), r"terms\[0\] must be .* 2 nodes"),
+        (lambda: Schedule([(1, as_drive(np.cos))], pulses=[0.5, 2]), r"pulses\[1\] is 2, but the schedule runs"),
         (lambda: Drive(X, []), "base must be a Network"),
     ],
 )
