@@ -1,4 +1,4 @@
-"""The package's one refusal."""
+"""The package's one kind of error."""
 
 
 class QuantumError(ValueError):

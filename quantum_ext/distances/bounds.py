@@ -76,24 +76,61 @@ class Difference(NamedTuple):
 
 
 def generator_bound(first: Any, second: Any, time: float | None = None) -> float:
-    """Half the integral of the generators' diamond distance, at most 1. For Networks, Intervals and Schedules."""
+    """An upper bound on `diamond_distance` that needs no channel.
+
+    Args:
+        first: A Network, an Interval or a Schedule.
+        second: Another, of the same size.
+        time: How long each network acts. Give it with networks only, since any other process has its own.
+
+    Returns:
+        Half the integral of the diamond norm of the generators' difference, at most 1.
+
+    Example:
+        >>> import quantum_ext as q
+        >>> round(q.generator_bound(q.qubit(gamma=0.2), q.qubit(gamma=0.5), time=1), 4)
+        0.15
+    """
     return _integral(Difference.half_norm, first, second, time)
 
 
 def component_bound(first: Any, second: Any, time: float | None = None, *, tight: bool = True) -> float:
-    """The integral of a sum over the changed coefficients, at most 1. For Networks, Intervals and Schedules.
+    """An upper bound on `generator_bound` from the changed coefficients alone, for networks of any size.
 
-    The sum is ||dH||/hbar + sum |dk| + sum |dgamma|. If `tight`, each term gives way to a smaller one that is as
-    safe: half the spread of dH's eigenvalues, the largest column sum of |dk|, and the lesser of sum |dgamma| / 4 and
-    max |dgamma|.
+    Args:
+        first: A Network, an Interval or a Schedule.
+        second: Another, of the same size.
+        time: How long each network acts. Give it with networks only, since any other process has its own.
+        tight: Replace each term with a smaller one that is still a bound: half the spread of dH's eigenvalues, the
+            largest column sum of |dk|, and the lesser of sum |dgamma| / 4 and max |dgamma|.
+
+    Returns:
+        The integral of ||dH||/hbar + sum |dk| + sum |dgamma|, at most 1.
+
+    Example:
+        >>> import quantum_ext as q
+        >>> round(q.component_bound(q.qubit(gamma=0.2), q.qubit(gamma=0.5), time=1, tight=False), 4)
+        0.6
     """
     return _integral(lambda difference: difference.component_sum(tight), first, second, time)
 
 
 def dimension_bound(error: float, size: int, *, states_only: bool = False) -> float:
-    """From an error known without a reference: ||(Phi - Psi)(A)||_1 <= error ||A||_1 for every matrix A.
+    """An upper bound on `diamond_distance` from an error that was found without a reference system.
 
-    The bound doubles if that is known for `states_only`. For instruments, `error` sums over the branches.
+    Args:
+        error: A number such that ||(Phi - Psi)(A)||_1 <= error ||A||_1 for every matrix A. For instruments, it is the
+            sum over the branches.
+        size: The number of levels.
+        states_only: Whether that is known only for density matrices, which doubles the bound.
+
+    Returns:
+        size * error / 2, at most 1.
+
+    Example:
+        >>> import quantum_ext as q
+        >>> q.dimension_bound(0.01, size=4)
+        0.02
     """
     bound = inputs.as_count(size, "size", minimum=1) * inputs.as_duration(error, "error")
     return min(bound if states_only else bound / 2, 1.0)

@@ -23,9 +23,19 @@ METHODS = {"exact": diamond_distance, "generator": generator_bound, "component":
 
 @dataclass(frozen=True)
 class Budget:
-    """exact <= generator <= component, for `time` under each network. Each is computed when first read.
+    """The size of a change, as `exact` <= `generator` <= `component`. Each is computed when it is first read.
 
-    The first two are None if they would need a diamond norm on more than `max_size` levels.
+    Args:
+        before: The network before the change.
+        after: The network after it.
+        time: How long each acts.
+        max_size: `exact` and `generator` are None if they would need a diamond norm on more levels than this.
+
+    Example:
+        >>> import quantum_ext as q
+        >>> budget = q.Budget(q.qubit(omega=1), q.qubit(), time=1)
+        >>> round(budget.exact, 4), budget.component
+        (0.4794, 0.5)
     """
 
     before: Network
@@ -62,10 +72,21 @@ class Budget:
 def experiment_bound(
     first: Experiment, second: Experiment, *, method: Literal["exact", "generator", "component"] = "exact"
 ) -> float:
-    """At least the total variation between the two distributions of histories, and at most 1.
+    """An upper bound on the total variation between two experiments' distributions of histories.
 
-    It sums the distance of the first states and that of each step, at its worst history. `method` is how intervals
-    and schedules are compared; instruments are always compared exactly.
+    Args:
+        first: An experiment.
+        second: Another, with as many steps, nodes and reference levels.
+        method: How intervals and schedules are compared. Instruments are always compared exactly.
+
+    Returns:
+        The distance of the first states plus that of each step at its worst history, at most 1.
+
+    Example:
+        >>> import quantum_ext as q
+        >>> first, second = (q.Experiment(0, [q.Interval(q.qubit(gamma=gamma), 1)]) for gamma in (0.2, 0.5))
+        >>> round(q.experiment_bound(first, second), 4)
+        0.1061
     """
     for name, experiment in (("first", first), ("second", second)):
         inputs.check_type(experiment, Experiment, name)

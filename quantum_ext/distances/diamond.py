@@ -1,7 +1,7 @@
-"""The diamond norm of a map that keeps matrices Hermitian, between certified ends.
+"""The diamond norm of a map that keeps matrices Hermitian, between certified bounds.
 
 With J the Choi matrix, the norm is the largest f(rho) = ||(R^+ (x) I) J (R (x) I)||_1 over states rho = R R^+. The
-function f is concave and of degree one, so at any rho of full rank its gradient G gives both ends:
+function f is concave and of degree one, so at any rho of full rank its gradient G gives both bounds:
 Tr(rho G) <= norm <= the largest eigenvalue of G. A primal-dual Newton method closes that gap. It moves the d^2
 unknowns of rho, where the usual semidefinite program has d^4.
 """
@@ -14,7 +14,7 @@ from scipy import linalg
 
 from quantum_ext.errors import QuantumError
 
-# The gap between the ends, as a fraction of the norm: what is sought, and the most that rounding may leave.
+# The gap between the bounds, as a fraction of the norm: the target, and the most that rounding may leave.
 TARGET_GAP = 1e-9
 MAX_GAP = 1e-7
 MAX_STEPS = 80
@@ -55,7 +55,7 @@ def diamond_norm(chois: Sequence[np.ndarray], size: int) -> NormBounds:
     if upper - lower > MAX_GAP * upper:
         raise QuantumError(
             f"The diamond norm lies between {scale * lower:.9g} and {scale * upper:.9g}, and rounding keeps those "
-            "ends apart: use the upper one as a bound."
+            "bounds apart: use the upper one."
         )
     return NormBounds(float(scale * min(lower, upper)), float(scale * upper))
 

@@ -21,10 +21,21 @@ Process = Interval | Schedule | Instrument | np.ndarray
 
 
 def diamond_distance(first: Any, second: Any, time: float | None = None) -> float:
-    """Half the diamond norm of the difference, from above, within a fraction of about 1e-9.
+    """The most that a probability can differ between one use of two processes, with any reference system.
 
-    Each side is a Network (with `time`), an Interval, a Schedule, an Instrument, a unitary Qobj, or a channel as a
-    superoperator on stacked columns.
+    Args:
+        first: A Network, an Interval, a Schedule, an Instrument, a unitary Qobj, or a channel as a superoperator on
+            stacked columns.
+        second: Another, of the same size.
+        time: How long each network acts. Give it with networks only, since any other process has its own.
+
+    Returns:
+        Half the diamond norm of the difference, from above, to a relative error of about 1e-9.
+
+    Example:
+        >>> import quantum_ext as q
+        >>> round(q.diamond_distance(q.qubit(gamma=0.2), q.qubit(gamma=0.5), time=1), 4)
+        0.1061
     """
     pair = as_processes(first, second, time)
     size = _size(pair[0])

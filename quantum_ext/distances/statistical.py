@@ -15,7 +15,20 @@ _SUM_TOLERANCE = 1e-6
 
 
 def total_variation(first: Mapping[Any, float], second: Mapping[Any, float]) -> float:
-    """Between two dicts of probabilities. A history that one of them lacks has probability 0 there."""
+    """The total variation distance between two distributions of histories.
+
+    Args:
+        first: A dict of probabilities. A history that it lacks has probability 0.
+        second: Another.
+
+    Returns:
+        Half the sum of the absolute differences.
+
+    Example:
+        >>> import quantum_ext as q
+        >>> q.total_variation({"a": 1}, {"a": 0.75, "b": 0.25})
+        0.25
+    """
     for name, distribution in (("first", first), ("second", second)):
         _check_distribution(distribution, name)
     gaps = (abs(first.get(history, 0) - second.get(history, 0)) for history in first.keys() | second.keys())
@@ -23,11 +36,38 @@ def total_variation(first: Mapping[Any, float], second: Mapping[Any, float]) -> 
 
 
 def least_error_sum(first: Mapping[Any, float], second: Mapping[Any, float]) -> float:
-    """No test of one history has two error rates that sum to less. The likelihood-ratio test attains it."""
+    """The lowest sum of the two error rates of any test that tells two distributions apart from one history.
+
+    Args:
+        first: A dict of probabilities.
+        second: Another.
+
+    Returns:
+        One minus the total variation. The likelihood-ratio test attains it.
+
+    Example:
+        >>> import quantum_ext as q
+        >>> q.least_error_sum({"a": 1}, {"a": 0.75, "b": 0.25})
+        0.75
+    """
     return 1 - total_variation(first, second)
 
 
 def trace_distance(first: Any, second: Any) -> float:
+    """The trace distance between two states.
+
+    Args:
+        first: A density matrix or a unit vector of amplitudes.
+        second: Another, of the same size.
+
+    Returns:
+        Half the trace norm of their difference.
+
+    Example:
+        >>> import quantum_ext as q
+        >>> q.trace_distance([1, 0], [[0.5, 0], [0, 0.5]])
+        0.5
+    """
     state = inputs.as_state(first, name="first")
     return float(np.abs(np.linalg.eigvalsh(state - inputs.as_state(second, len(state), "second"))).sum() / 2)
 

@@ -25,6 +25,18 @@ TABLES = (".csv", ".tsv", ".txt", ".edges", ".edgelist")
 
 
 class NamedNetwork(NamedTuple):
+    """A network with a name for each node.
+
+    Args:
+        network: The network.
+        nodes: The names, in the order of the nodes' numbers.
+
+    Example:
+        >>> import quantum_ext as q
+        >>> q.NamedNetwork(q.qubit(), ("in", "out")).number("out")
+        1
+    """
+
     network: Network
     nodes: tuple[str, ...]
 
@@ -37,7 +49,22 @@ class NamedNetwork(NamedTuple):
 
 
 def read_network(path: str | PathLike[str]) -> NamedNetwork:
-    """From a table of edges, or from `Network`'s arguments in a .json or .npz file."""
+    """Reads a network from a table of edges, or from `Network`'s arguments in a .json or .npz file.
+
+    Args:
+        path: The file. Its suffix tells its format, and docs/quantum.md describes each.
+
+    Returns:
+        The network and the names of its nodes.
+
+    Example:
+        >>> import quantum_ext as q
+        >>> import pathlib, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     _ = pathlib.Path(folder, "edges.csv").write_text("source,target,coupling\\na,b,0.5")
+        ...     q.read_network(f"{folder}/edges.csv").nodes
+        ('a', 'b')
+    """
     if not isinstance(path, str | PathLike):
         raise QuantumError(f"path must be the name of a file, not {type(path).__name__}.")
     file = Path(path).expanduser()

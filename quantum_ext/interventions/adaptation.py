@@ -28,11 +28,23 @@ def adapt(
     limit: float = 1.0,
     steps: int = 50,
 ) -> Change:
-    """Finds strengths of `controls` that locally maximise the success under `noise`, and no worse ones than 0.
+    """Tunes the strengths of controls to a local maximum of `noisy_success`, which is never below that at 0.
 
-    `noise` lists the dephasing that is added in equal, consecutive parts of the task's time, each one number or one
-    a node. A strength stays within `limit` of 0, and is not negative if its control dissipates. The network that is
-    returned has the controls and not the noise.
+    Args:
+        network: The network.
+        task: The task.
+        controls: A network, or a list of them, to add in tuned amounts.
+        noise: As for `noisy_success`.
+        limit: The largest size of a strength. A control with rates or dephasing gets no negative strength.
+        steps: The most iterations of the optimizer.
+
+    Returns:
+        A `Change`, with a strength for each control. Its network has the controls and not the noise.
+
+    Example:
+        >>> import quantum_ext as q
+        >>> q.adapt(q.qubit(), q.ConversionTask(time=1), q.qubit(omega=1), noise=[0.4], limit=0.5).strengths
+        (0.5,)
     """
     from scipy.optimize import minimize  # a quarter of a second that the other interventions need not pay
 
@@ -70,7 +82,22 @@ def adapt(
 
 
 def noisy_success(network: Network, task: Task, noise: Any) -> float:
-    """What `adapt` maximises."""
+    """A task's success while dephasing is added on a schedule.
+
+    Args:
+        network: The network.
+        task: The task.
+        noise: The dephasing added in equal, consecutive parts of the task's time. Each is one number, or one for each
+            node.
+
+    Returns:
+        The success.
+
+    Example:
+        >>> import quantum_ext as q
+        >>> round(q.noisy_success(q.qubit(), q.PhaseTask(time=1), noise=[1, 0]), 4)
+        0.8033
+    """
     require_constant(network)
     inputs.check_type(task, Task, "task")
     networks = _noisy_networks(network, _as_noise(noise, network.size))

@@ -20,23 +20,47 @@ TIE = 1e-9
 
 @dataclass(frozen=True)
 class Change:
-    """It unpacks as `network, budget`."""
+    """What an intervention returns. It unpacks as `network, budget`.
+
+    Args:
+        network: The changed network.
+        budget: The size of the change.
+        edges: The entries that were pruned or regrown, in order of rank.
+        strengths: The strength of each control that was added.
+
+    Example:
+        >>> import quantum_ext as q
+        >>> network, budget = q.prune(q.qubit(omega=1), 1, time=1)
+        >>> network.on_markov_boundary, budget.component
+        (True, 0.5)
+    """
 
     network: Network
     budget: Budget
     edges: tuple[tuple[int, int], ...] = ()
-    """The entries pruned or regrown, in order of rank."""
     strengths: tuple[float, ...] = ()
-    """Of each control."""
 
     def __iter__(self) -> Any:
         return iter((self.network, self.budget))
 
 
 def prune(network: Network, count: int, *, time: float, kind: Kind = "couplings") -> Change:
-    """Removes exactly `count` of the weakest edges; of equals, the first in row order.
+    """Removes the weakest edges. Of equally weak ones, the first in row order goes.
 
-    A coupling is masked and keeps its value, while a rate becomes 0.
+    Args:
+        network: The network.
+        count: How many edges to remove.
+        time: The time over which the budget is counted.
+        kind: Which edges. A coupling is masked and keeps its value, while a rate becomes 0.
+
+    Returns:
+        A `Change`, whose `edges` are those removed.
+
+    Example:
+        >>> import quantum_ext as q
+        >>> chain = q.Network.from_edges([(0, 1, 1.0), (1, 2, 0.5)])
+        >>> q.prune(chain, 1, time=1).edges
+        ((1, 2),)
     """
     require_constant(network)
     strengths = np.abs(_edges(network, kind))
@@ -54,9 +78,23 @@ def prune(network: Network, count: int, *, time: float, kind: Kind = "couplings"
 def regrow(
     network: Network, count: int, task: Task, *, permitted: Network | None = None, kind: Kind = "couplings"
 ) -> Change:
-    """Restores exactly `count` absent edges: those whose gradient, times their value, promises most.
+    """Restores the absent edges whose gradient, times their value, promises the most success.
 
-    `permitted` is a network that has the edges, with their values; by default they are the masked couplings.
+    Args:
+        network: The network.
+        count: How many edges to restore.
+        task: The task whose success is differentiated, and over whose time the budget is counted.
+        permitted: A network that has the candidate edges, with their values. By default they are the masked couplings.
+        kind: Which edges.
+
+    Returns:
+        A `Change`, whose `edges` are those restored, best first.
+
+    Example:
+        >>> import quantum_ext as q
+        >>> chain = q.Network.from_edges([(0, 1, 1.0), (1, 2, 0.5)])
+        >>> q.regrow(q.prune(chain, 2, time=1).network, 1, q.TransportTask(time=1, sink=1)).edges
+        ((0, 1),)
     """
     require_constant(network)
     inputs.check_type(task, Task, "task")
@@ -77,7 +115,22 @@ def regrow(
 
 
 def modulate(network: Network, control: Network, strength: float = 1.0, *, time: float) -> Change:
-    """Adds `strength` times the control's Hamiltonian, rates and dephasing."""
+    """Adds a multiple of a control's Hamiltonian, rates and dephasing.
+
+    Args:
+        network: The network.
+        control: A network of the same size. On a masked pair, its coupling replaces the masked one.
+        strength: The multiple.
+        time: The time over which the budget is counted.
+
+    Returns:
+        A `Change`.
+
+    Example:
+        >>> import quantum_ext as q
+        >>> q.modulate(q.qubit(), q.qubit(gamma=1), 0.2, time=1).network.dephasing.tolist()
+        [0.2, 0.2]
+    """
     require_constant(network)
     strength = inputs.as_number(strength, "strength")
     modulated = controlled(network, [control], [strength])
@@ -94,9 +147,24 @@ def challenge(
     disorder: float = 0.0,
     seed: Any = 0,
 ) -> Change:
-    """Scales couplings and rates, adds dephasing, and adds normal draws of deviation `disorder` to the energies.
+    """Perturbs a network, to test how well its success holds up.
 
-    A scale is one number or a matrix, whose zeros cut edges. One seed gives every network the same draws.
+    Args:
+        network: The network.
+        time: The time over which the budget is counted.
+        coupling_scale: Multiplies the couplings. It is one number, or a matrix whose zeros cut edges.
+        rate_scale: Multiplies the rates in the same way.
+        dephasing: Is added. It is one number, or one for each node.
+        disorder: The standard deviation of normal draws that are added to the energies.
+        seed: For those draws. One seed gives every network of a size the same ones.
+
+    Returns:
+        A `Change`.
+
+    Example:
+        >>> import quantum_ext as q
+        >>> q.challenge(q.qubit(omega=2), time=1, coupling_scale=0.8).network.couplings.tolist()
+        [[0.0, 0.8], [0.8, 0.0]]
     """
     require_constant(network)
     size = network.size

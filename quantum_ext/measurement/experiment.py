@@ -23,7 +23,17 @@ _INSTEAD = "sample it, with fewer shots at a time if need be"
 
 @dataclass(frozen=True)
 class Interval:
-    """Free evolution under `network` for `time`."""
+    """Free evolution, as a step of an `Experiment` or one side of a distance.
+
+    Args:
+        network: The network that acts.
+        time: For how long.
+
+    Example:
+        >>> import quantum_ext as q
+        >>> round(q.diamond_distance(q.Interval(q.qubit(omega=1), 1), q.Interval(q.qubit(omega=1), 2)), 4)
+        0.4794
+    """
 
     network: Network
     time: float
@@ -60,11 +70,21 @@ class _Paths(NamedTuple):
 
 
 class Experiment:
-    """A state and the steps that act on it. A step may be a function of the history so far that returns one, or None.
+    """A state and the steps that act on it, which may depend on earlier records.
 
-    With `reference` levels, the state is that of system (x) reference. Steps leave the reference untouched, except
-    for an instrument as large as the whole state, which reads both. A node's number needs `size` if every step
-    is a function.
+    Args:
+        state: The first state. With a reference, it is the state of system (x) reference.
+        steps: Each is an `Interval`, a `Schedule`, an `Instrument`, None, or a function from the tuple of records so
+            far to one of those.
+        reference: The number of levels of a reference system. Steps leave it untouched, except for an instrument as
+            large as the whole state, which reads both.
+        size: The number of nodes. It is needed only if `state` is a node's number and every step is a function.
+
+    Example:
+        >>> import quantum_ext as q
+        >>> experiment = q.Experiment(0, [q.Interval(q.qubit(omega=2), 1), q.Instrument.nodes(2)])
+        >>> round(experiment.probabilities()[(1,)], 4)
+        0.7081
     """
 
     def __init__(

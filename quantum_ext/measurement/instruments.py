@@ -15,9 +15,16 @@ from .branches import Branch
 
 
 class Instrument:
-    """Maps each record to its Kraus operator, or to a list of them.
+    """A measurement that gives a record, and leaves a state, for everything that can happen.
 
-    The branches must sum to a channel. If they fall short, `failure` names a record that takes the rest.
+    Args:
+        branches: Each record's Kraus operator, or a list of them. Together they must make a channel.
+        failure: If the branches fall short of a channel, the name of a record that takes the rest.
+
+    Example:
+        >>> import quantum_ext as q
+        >>> q.Instrument({"found": [[1, 0], [0, 0]]}, failure="missed").records
+        ('found', 'missed')
     """
 
     def __init__(self, branches: Mapping[Hashable, Any], *, failure: Hashable = None) -> None:

@@ -15,10 +15,20 @@ from .network import Network, require_like
 
 
 class Drive:
-    """The network `base + sum(envelope(t) * term)` at time t, for pairs (envelope, term).
+    """The network `base + sum(envelope(t) * term)` at time t, for a segment of a `Schedule`.
 
-    A term is a network whose Hamiltonian, rates and dephasing are scaled and added. A schedule solves this much faster
-    than a function that builds the same networks.
+    A schedule solves this much faster than a function that builds the same networks.
+
+    Args:
+        base: The part that is constant.
+        terms: Pairs (envelope, term). An envelope is a function from the time since the segment's start to a real
+            number, which scales the Hamiltonian, rates and dephasing of the term, a network.
+
+    Example:
+        >>> import quantum_ext as q
+        >>> drive = q.Drive(q.Network(dephasing=[0, 0]), [(lambda time: 2 * time, q.Network([[0, 1], [1, 0]]))])
+        >>> q.Schedule([(1, drive)]).populations(0, 1).round(4).tolist()
+        [[0.2919, 0.7081]]
     """
 
     def __init__(self, base: Network, terms: Iterable[tuple[Callable[[float], float], Network]]) -> None:

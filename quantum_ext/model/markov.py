@@ -17,7 +17,16 @@ Step = tuple[float, Branches | Callable[[History], Branches]]
 
 
 class ClassicalChain:
-    """dp/dt = Q p, where `rates[i, j]` is the rate from j to i."""
+    """The continuous-time Markov chain dp/dt = Q p.
+
+    Args:
+        rates: `rates[i, j]` is the rate from j to i. The diagonal is zero.
+
+    Example:
+        >>> import quantum_ext as q
+        >>> q.ClassicalChain([[0, 0], [1, 0]]).populations(0, 1).round(4).tolist()
+        [[0.3679, 0.6321]]
+    """
 
     def __init__(self, rates: Any) -> None:
         self.rates = inputs.as_rates(rates)

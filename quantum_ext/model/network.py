@@ -23,14 +23,23 @@ ROUNDING = 1e-12
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class Network(Dynamics):
-    """d rho/dt = -(i/hbar) [H, rho] + sum_ij rates[i, j] D[|i><j|](rho) + sum_i dephasing[i] D[|i><i|](rho).
+    """An open quantum walk, with coherent couplings, incoherent hopping and dephasing.
 
-    H is `mask * couplings + diag(energies)`, and `rates[i, j]` is the rate from j to i. Whatever is left out is zero,
-    except that the default mask lets every coupling act. A network never changes; `replace` makes another.
+    d rho/dt = -(i/hbar) [H, rho] + sum_ij rates[i, j] D[|i><j|](rho) + sum_i dephasing[i] D[|i><i|](rho), where H is
+    `mask * couplings + diag(energies)`. A network never changes; `replace` makes another.
 
-    >>> Network([[0, 1], [1, 0]], dephasing=0.5).populations(0, [0, 1]).round(3)
-    array([[1.   , 0.   ],
-           [0.388, 0.612]])
+    Args:
+        couplings: A real symmetric matrix with a zero diagonal. Whatever is left out is zero.
+        rates: `rates[i, j]` is the rate of hopping from j to i.
+        dephasing: One rate, or one for each node.
+        mask: Which couplings act, as a symmetric matrix of 0 and 1. By default all do.
+        energies: One energy, or one for each node.
+        hbar: In the units of the energies and times.
+
+    Example:
+        >>> import quantum_ext as q
+        >>> q.Network([[0, 1], [1, 0]], dephasing=0.5).populations(0, [0, 1]).round(3).tolist()
+        [[1.0, 0.0], [0.388, 0.612]]
     """
 
     couplings: np.ndarray

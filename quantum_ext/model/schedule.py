@@ -52,9 +52,9 @@ class Schedule(Dynamics):
             only for a pulse that is not written as a formula, such as one in a table. `[]` says that there is none.
 
     Example:
-        >>> flip, idle = Network([[0, np.pi / 2], [np.pi / 2, 0]]), Network(dephasing=[0, 0])
-        >>> Schedule([(5, idle), (1, flip)]).populations(0, [5, 6]).round(6).tolist()
-        [[1.0, 0.0], [0.0, 1.0]]
+        >>> import quantum_ext as q
+        >>> q.Schedule([(5, q.qubit()), (1, q.qubit(omega=2))]).populations(0, [5, 6]).round(4).tolist()
+        [[1.0, 0.0], [0.2919, 0.7081]]
     """
 
     def __init__(self, segments: Iterable[Segment], *, resolution: float | None = None, pulses: Any = None) -> None:

@@ -19,9 +19,18 @@ class Trial(NamedTuple):
 
 @dataclass(frozen=True)
 class Calibration:
-    """How far each arm may be from ideal, and `delta`, the test's error rate.
+    """A test for a nonzero contrast, given how far the apparatus may be from ideal.
 
-    `preparation` is a trace distance, `channel` a half-diamond distance, and `measurement` an operator norm.
+    Args:
+        preparation: The allowed error of each input state, as a trace distance.
+        channel: The allowed error of the evolution, as a half-diamond distance.
+        measurement: The allowed error of the readout, as an operator norm.
+        delta: The test's error probability.
+
+    Example:
+        >>> import quantum_ext as q
+        >>> q.Calibration(preparation=0.01, channel=0.01, measurement=0.01).rejects(observed=0.3, shots=2000)
+        True
     """
 
     preparation: float = 0.0
@@ -41,7 +50,7 @@ class Calibration:
         return 2 * (self.preparation + self.channel + self.measurement)
 
     def bound(self, shots: int) -> float:
-        """With `shots` in each arm, the observed contrast is this near the ideal one, but for a chance of delta."""
+        """With `shots` in each arm, the observed contrast is this near the ideal one with probability 1 - delta."""
         return self.systematic + math.sqrt(math.log(2 / self.delta) / inputs.as_count(shots, "shots", minimum=1))
 
     def rejects(self, observed: float, shots: int) -> bool:
@@ -49,7 +58,7 @@ class Calibration:
         return abs(inputs.as_number(observed, "observed")) > self.bound(shots)
 
     def shots_needed(self, contrast: float) -> int | None:
-        """The fewest shots in each arm that ensure rejection, but for a chance of delta; None if no number does."""
+        """The fewest shots in each arm that ensure rejection, with probability 1 - delta; None if no number does."""
         contrast = abs(inputs.as_number(contrast, "contrast"))
         margin = contrast / 2 - self.systematic
         if math.log(2 / self.delta) >= margin**2 * 2**52 or margin <= 0:

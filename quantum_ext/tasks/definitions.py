@@ -18,6 +18,20 @@ PAULI_Z = np.array([[1, 0], [0, -1]], complex)
 
 @dataclass(frozen=True, eq=False)
 class Task(ABC):
+    """The base class of tasks. Success is `offset + Tr(effect @ channel(source))`; a subclass defines `matrices`.
+
+    Args:
+        time: How long the network evolves.
+
+    Example:
+        >>> import quantum_ext as q
+        >>> class Stay(q.Task):
+        ...     def matrices(self, size):
+        ...         return (q.Network(energies=[1, 0]).hamiltonian,) * 2
+        >>> round(Stay(time=1).success(q.qubit(omega=2)), 4)
+        0.2919
+    """
+
     time: float
     offset: ClassVar[float] = 0.0
 
@@ -29,6 +43,7 @@ class Task(ABC):
         """The source and the effect, both Hermitian, on a network of `size` nodes."""
 
     def success(self, network: Dynamics) -> float:
+        """The probability of success, on a Network or a Schedule."""
         return float(self.curve(network, self.time)[0])
 
     def curve(self, network: Dynamics, times: Any) -> np.ndarray:
@@ -61,11 +76,11 @@ class Classification(Task):
         return self._placed(self.prepared / 2, size), self._placed(self.read / 2, size)
 
     def contrast(self, network: Dynamics) -> float:
-        """The first input's chance of the first answer, less that of the same input dephased."""
+        """The first input's probability of the first answer, minus that of the same input dephased."""
         return self.success(network) - self.offset
 
     def arms(self, network: Dynamics) -> tuple[float, float]:
-        """The chance of the first answer for the first input, and for that input dephased."""
+        """The probability of the first answer for the first input, and for that input dephased."""
         size = _size(network)
         states = [self._placed((np.eye(2) + coherence) / 2, size) for coherence in (self.prepared, 0)]
         overlaps = network.propagate(states, self.time).reshape(2, -1) @ self.matrices(size)[1].conj().ravel()
@@ -84,20 +99,51 @@ class Classification(Task):
 
 
 class PhaseTask(Classification):
-    """The label is a phase, and the readout is sensitive to phase."""
+    """Tells (I + X)/2 from (I - X)/2 by measuring X: the label is a phase, and the readout is sensitive to phase.
+
+    Args:
+        time: How long the network evolves.
+        nodes: The two nodes that hold the input and are read.
+
+    Example:
+        >>> import quantum_ext as q
+        >>> round(q.PhaseTask(time=1).success(q.qubit(gamma=0.5)), 4)
+        0.8033
+    """
 
     prepared = read = PAULI_X
 
 
 class ConversionTask(Classification):
-    """The label is a phase, and only the node is read, so the network must turn coherence into population."""
+    """Tells (I + Y)/2 from (I - Y)/2 by finding the node, so the network must turn coherence into population.
+
+    Args:
+        time: How long the network evolves.
+        nodes: The two nodes that hold the input and are read.
+
+    Example:
+        >>> import quantum_ext as q
+        >>> round(q.ConversionTask(time=1).contrast(q.qubit(omega=1, gamma=0.4)), 4)
+        0.3469
+    """
 
     prepared, read = PAULI_Y, PAULI_Z
 
 
 @dataclass(frozen=True, eq=False)
 class TransportTask(Task):
-    """The population of `sink` at the end. `source` is a node or a state; the sink is the last node by default."""
+    """Success is the population of one node at the end.
+
+    Args:
+        time: How long the network evolves.
+        source: The first state, or the number of the node where the walker starts.
+        sink: The node that is read. By default it is the last.
+
+    Example:
+        >>> import quantum_ext as q
+        >>> round(q.TransportTask(time=1).success(q.Network(rates=[[0, 0], [1, 0]])), 4)
+        0.6321
+    """
 
     source: Any = 0
     sink: int | None = None
@@ -115,7 +161,18 @@ class TransportTask(Task):
 
 @dataclass(frozen=True, eq=False)
 class EffectTask(Task):
-    """The probability of any effect, from any state."""
+    """Success is the probability of any measurement outcome, from any state.
+
+    Args:
+        time: How long the network evolves.
+        state: The first state.
+        effect: A Hermitian matrix with eigenvalues from 0 to 1.
+
+    Example:
+        >>> import quantum_ext as q
+        >>> round(q.EffectTask(1, state=0, effect=[[1, 0], [0, 0]]).success(q.qubit(omega=2)), 4)
+        0.2919
+    """
 
     state: Any
     effect: Any
@@ -135,7 +192,21 @@ def _size(network: Any) -> int:
 
 
 def with_sink(network: Network, node: int, rate: float) -> Network:
-    """One more node, the last, which drains `node` at `rate` and gives nothing back."""
+    """Adds a sink: a node that drains another and gives nothing back.
+
+    Args:
+        network: The network.
+        node: The number of the node to drain.
+        rate: The rate from that node into the sink.
+
+    Returns:
+        A network with one more node, whose last is the sink.
+
+    Example:
+        >>> import quantum_ext as q
+        >>> q.with_sink(q.qubit(), node=1, rate=2).rates[-1].tolist()
+        [0.0, 2.0, 0.0]
+    """
     require_constant(network)
     rates = np.pad(network.rates, (0, 1))
     rates[-1, inputs.as_node(node, "node", network.size)] = inputs.as_duration(rate, "rate")

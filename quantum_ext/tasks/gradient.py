@@ -33,6 +33,20 @@ class Gradient(NamedTuple):
 
 
 def task_gradient(network: Network, task: Task) -> Gradient:
+    """The derivative of a task's success in every coefficient of a network at once.
+
+    Args:
+        network: Where the derivative is taken.
+        task: The task.
+
+    Returns:
+        The `success`, and arrays of derivatives named `couplings`, `rates`, `dephasing` and `energies`.
+
+    Example:
+        >>> import quantum_ext as q
+        >>> q.task_gradient(q.qubit(gamma=0.5), q.PhaseTask(time=1)).dephasing.round(4).tolist()
+        [-0.1516, -0.1516]
+    """
     require_constant(network)
     inputs.check_type(task, Task, "task")
     return piecewise_gradient([network], task)

@@ -115,6 +115,6 @@ def test_a_schedule_is_compared_by_its_whole_channel():
         ((np.eye(4)[[0, 2, 1, 3]], np.eye(4)), "first is no channel.*completely positive"),
     ],
 )
-def test_refusals(arguments, sentence):
+def test_errors(arguments, sentence):
     with pytest.raises(QuantumError, match=sentence):
         diamond_distance(*arguments)

@@ -133,6 +133,6 @@ def test_a_challenge_is_the_same_for_every_network():
         (lambda a: challenge(a, time=1, rate_scale=[1, 2, 3]), "rate_scale must be one number"),
     ],
 )
-def test_refusals(act, sentence):
+def test_errors(act, sentence):
     with pytest.raises(QuantumError, match=sentence):
         act(network_a())

@@ -154,6 +154,6 @@ def test_trace_distance_agrees_with_qutip():
         (lambda: total_variation({0: 1}, {0: np.nan}), r"second\[0\] is nan"),
     ],
 )
-def test_refusals(act, sentence):
+def test_errors(act, sentence):
     with pytest.raises(QuantumError, match=sentence):
         act()

@@ -65,6 +65,6 @@ def test_a_gate_that_can_fail_keeps_a_record():
         (lambda: Instrument.nodes(300).superoperators(), "GiB"),
     ],
 )
-def test_refusals(build, sentence):
+def test_errors(build, sentence):
     with pytest.raises(QuantumError, match=sentence):
         build()

@@ -149,6 +149,6 @@ def test_the_shots_needed_are_the_fewest(contrast):
         (lambda: Calibration().simulate(TransportTask(1), qubit(), 10, seed=0), "has a contrast"),
     ],
 )
-def test_refusals(act, sentence):
+def test_errors(act, sentence):
     with pytest.raises(QuantumError, match=sentence):
         act()
