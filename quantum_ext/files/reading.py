@@ -91,9 +91,9 @@ def _content(file: Path) -> Any:
     if suffix == ".json":
         return json.loads(file.read_bytes(), object_pairs_hook=_without_repeats)
     if suffix == ".npz":
+        with zipfile.ZipFile(file) as packed:
+            memory.require(2 * sum(each.file_size for each in packed.infolist()), "Unpacking it", "use fewer nodes")
         with file.open("rb") as opened, np.lib.npyio.NpzFile(opened) as archive:
-            unpacked = sum(member.file_size for member in archive.zip.infolist())
-            memory.require(2 * unpacked, "Unpacking it", "use fewer nodes")
             return dict(archive)
     raise QuantumError(f"Its name must end in {', '.join(TABLES)}, .json or .npz.")
 

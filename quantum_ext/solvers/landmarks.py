@@ -59,7 +59,8 @@ def reads_time(function: Callable[[Any], Any]) -> bool:
 
 def _arithmetic(operation: Callable[[Any, Any], Any], *, reflected: bool = False) -> Any:
     def method(self: "_Linear", other: Any) -> Any:
-        return _combine(operation, *((other, self) if reflected else (self, other)), self.found)
+        left, right = (other, self) if reflected else (self, other)
+        return _combine(operation, left, right, self.found)
 
     return method
 
