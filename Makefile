@@ -2,16 +2,28 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: help run test lint bench gpu-check kill-check
+LIBRARY_TESTS := $(addprefix tests/,activations callbacks data evidence execution models reproducibility rules sparsity strategy)
+
+define test_on
+$(PYTHON) -m venv .venv-torch$(1)
+.venv-torch$(1)/bin/pip install --quiet $(2) -e ".[dev]"
+.venv-torch$(1)/bin/python -m pytest -n 2 --dist worksteal $(3)
+endef
+
+.PHONY: help run test test-versions lint bench gpu-check kill-check
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-11s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-14s %s\n", $$1, $$2}' Makefile
 
 run: $(READY) ## Set up .venv and train the quickstart
 	$(BIN)/python train.py experiment=quickstart method=dynamic depth=56 seed=12
 
 test: $(READY) ## Set up .venv and run the tests
 	$(BIN)/python -m pytest -n 2 --dist worksteal
+
+test-versions: ## Run the tests on torch 2.11, and the library's on torch 2.7 with Lightning 2.5
+	$(call test_on,2.11,torch==2.11.0 torchvision==0.26.0,tests)
+	$(call test_on,2.7,torch==2.7.1 torchvision==0.22.1 "pytorch-lightning==2.5.*" "lightning==2.5.*",$(LIBRARY_TESTS))
 
 lint: $(READY) ## Run ruff, mypy and import-linter
 	$(BIN)/ruff check .

@@ -38,19 +38,14 @@ class Growing(MaskEvents, ABC):
     @override
     def check(self, run: Coordinator) -> None:
         if not self.state.get("done") and not self._pruners(run):
-            self.candidates(run, self.covered(run), None)
+            _inactive_among(self.covered(run))
 
     def candidates(
-        self, run: Coordinator, weights: list[MaskedParameter], gradients: dict[str, Tensor] | None
+        self, run: Coordinator, weights: list[MaskedParameter], gradients: dict[str, Tensor]
     ) -> dict[MaskedParameter, LayerScores]:
         """The inactive positions of each weight that has some, with their scores."""
-        inactive = {w: ~mask for w in weights if (mask := w.mask) is not None and count_true(mask) < mask.numel()}
-        if not inactive:
-            raise InterventionError(
-                "Regrowth found nothing inactive to regrow. Schedule a Pruning before it, or load a pruned model."
-            )
         found = {}
-        for weight, positions in inactive.items() if gradients is not None else ():
+        for weight, positions in _inactive_among(weights).items():
             if self.gradients is None:
                 found[weight] = layer_scores(weight, self.plain_scores(run, self.score, weight), positions)
             else:
@@ -65,3 +60,12 @@ class Growing(MaskEvents, ABC):
 
     def _pruners(self, run: Coordinator) -> list[Intervention]:
         return [each for each in run.interventions if each.order < Order.REGROW]
+
+
+def _inactive_among(weights: list[MaskedParameter]) -> dict[MaskedParameter, Tensor]:
+    inactive = {w: ~mask for w in weights if (mask := w.mask) is not None and count_true(mask) < mask.numel()}
+    if not inactive:
+        raise InterventionError(
+            "Regrowth found nothing inactive to regrow. Schedule a Pruning before it, or load a pruned model."
+        )
+    return inactive

@@ -73,7 +73,7 @@ class NoiseSchedule(Intervention):
         self.sites = as_patterns("sites", sites)
         self._unit: Unit = "ep" if interval == "epoch" else "step"
         self._sources: list[NoiseSource] = []
-        ends = {} if callable(schedule) else {"start": self.start, "end": self.end}
+        ends: dict[str, Any] = {} if callable(schedule) else {"start": self.start, "end": self.end}
         events = EventSchedule.parse(at, until)
         super().__init__(events, seed=seed, **ends, schedule=schedule, interval=interval, sites=self.sites)
 

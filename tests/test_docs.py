@@ -1,3 +1,5 @@
+import doctest
+import inspect
 import re
 from importlib import import_module
 
@@ -33,3 +35,41 @@ def test_the_reference_has_every_public_name(package):
     exported = getattr(module, "__all__", [name for name, value in vars(module).items() if callable(value)])
     assert exported and all(getattr(module, name) for name in exported)
     assert set(exported) - set(listed) == set()
+
+
+def public_callables():
+    found = {}
+    for module in map(import_module, PUBLIC):
+        exported = (getattr(module, name) for name in getattr(module, "__all__", dir(module)))
+        own = (each for each in exported if inspect.isclass(each) or inspect.isfunction(each))
+        found |= {f"{each.__module__}.{each.__name__}": each for each in own}
+    return found
+
+
+CALLABLES = public_callables()
+
+
+@pytest.mark.parametrize("name", CALLABLES)
+def test_a_public_callable_documents_its_arguments_and_result_with_an_example(name):
+    each = CALLABLES[name]
+    wanted = [">>>"]
+    if inspect.isfunction(each):
+        signature = inspect.signature(each)
+        wanted += [f"{argument}:" for argument in signature.parameters]
+        wanted += ["Returns:"] * (str(signature.return_annotation) not in ("None", "collections.abc.Iterator[None]"))
+    elif "__init__" in vars(each) and len(inspect.signature(each.__init__).parameters) > 1:
+        wanted.append("Args:" if "Attributes:" not in each.__doc__ else "Attributes:")
+    assert [part for part in wanted if part not in each.__doc__] == []
+
+
+SOURCES = [
+    file for folder in ("callbacks", "lightning_interventions", "quantum_ext") for file in (ROOT / folder).rglob("*.py")
+]
+
+
+@pytest.mark.parametrize("file", sorted(str(f.relative_to(ROOT)) for f in SOURCES if ">>>" in f.read_text()))
+def test_the_examples_in_docstrings_run(file, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    name = re.sub(r"(/__init__)?\.py$", "", re.sub("^callbacks", "lightning_interventions/callbacks", file))
+    result = doctest.testmod(import_module(name.replace("/", ".")), optionflags=doctest.ELLIPSIS)
+    assert not result.failed

@@ -1,11 +1,15 @@
 """The package as users install it, away from the checkout."""
 
+import ast
+import configparser
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import zipfile
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pytest
@@ -64,3 +68,22 @@ def test_it_installs_whole_and_trains(tmp_path, project, origin):
         file.write("# edited")
     done = subprocess.run([site / "bin" / "interventions", "panel"], capture_output=True, cwd=tmp_path, env=environment)
     assert done.returncode == 2 and b"clean, committed revision" in done.stderr
+
+
+def test_every_imported_package_is_declared():
+    def canonical(name):
+        return re.sub("[-_.]", "-", name).lower()
+
+    (settings := configparser.ConfigParser()).read(ROOT / "setup.cfg")
+    declared = {canonical(name) for name in re.findall(r"^[\w.-]+", settings["options"]["install_requires"], re.M)}
+    imported = set()
+    for file in (file for name in HOMES for file in (ROOT / name).rglob("*.py")):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Import):
+                imported |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                imported.add(node.module)
+    foreign = {name.partition(".")[0] for name in imported} - set(HOMES) - sys.stdlib_module_names
+    providers = packages_distributions()
+    assert "torch" in foreign
+    assert [name for name in foreign if declared.isdisjoint(map(canonical, providers.get(name, [name])))] == []

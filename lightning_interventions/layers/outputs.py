@@ -55,7 +55,7 @@ def _visit(module: nn.Module, found: Outputs, certain: bool, direct: bool) -> bo
         return True
     children = dict(module.named_children())
     if len(children) == 1 and not plain_name(f"{next(iter(children))}."):  # torch.compile's wrapper
-        return _visit(*children.values(), found, certain, direct)
+        return _visit(next(module.children()), found, certain, direct)
     graph = _trace(module) if children else None
     calls = [node for node in (graph.nodes if graph else ()) if node.op == "call_module"]
     called = [module.get_submodule(node.target) for node in calls]
