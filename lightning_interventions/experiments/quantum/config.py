@@ -112,11 +112,10 @@ class QuantumConfig(RerunConfig):
     @classmethod
     def _fill_task_defaults(cls, given: Any) -> Any:
         match given:
-            case {"task": str(task), "network": dict(network)} if task in TASK_DEFAULTS:
-                time, built_in = TASK_DEFAULTS[task]
-                network = {key: value for key, value in network.items() if value is not None}
-                return given | {
-                    "time": time if given.get("time") is None else given["time"],
-                    "network": network if "file" in network else built_in | network,
-                }
+            case {"task": str(task), "time": time, "network": network} if task in TASK_DEFAULTS:
+                default_time, built_in = TASK_DEFAULTS[task]
+                if isinstance(network, dict):
+                    network = {key: value for key, value in network.items() if value is not None}
+                    network = network if "file" in network else built_in | network
+                return given | {"time": default_time if time is None else time, "network": network}
         return given

@@ -104,6 +104,7 @@ def test_results_are_kept_when_the_file_changes(capsys):
         (["time=nan"], "time must be a number above 0"),
         (["network.file=none.csv"], "Cannot read none.csv"),
         (["network.file=a.csv", "network.size=4"], "network.size is for a built-in network"),
+        (["network=3"], "network must be"),
         (["source=9"], "There is no node '9'"),
         (["task=phase", "source=1"], "needs two"),
         (["study.prune=99"], "the network has 8 couplings"),
