@@ -64,6 +64,12 @@ class _HookedForward:
         return self.__wrapped__(*args, **kwargs)
 
 
+def has_replaced_forward(module: nn.Module) -> bool:
+    """Whether anything but a hook point has put another `forward` on this instance."""
+    forward = vars(module).get("forward")
+    return forward.was_own if isinstance(forward, _HookedForward) else forward is not None
+
+
 def hook_point_of(module: nn.Module) -> HookPoint | None:
     return vars(module).get(_HOOK_POINT)
 

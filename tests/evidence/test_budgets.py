@@ -26,7 +26,7 @@ def network(weight, bias=(0.0, 0.0), mask=None, activation=nn.ReLU):
 def pair():
     before = network([[1, 0], [2, 4]], mask=[[1, 0], [1, 1]])
     after = network([[1, 3], [2.125, 0]], bias=(0.5, -1.5), mask=[[1, 1], [1, 0]])
-    modulate(after, 0.75, "tanh")
+    modulate(after, 0.75, "tanh", sites="1")
     return before, after
 
 
@@ -65,14 +65,14 @@ def test_a_model_pruned_by_torch_has_the_budget_of_the_same_masks_here(pair):
     before, after = network([[1, 7], [2, 4]]), network([[1, 3], [2.125, 9]], bias=(0.5, -1.5))
     for model, ours in zip((before, after), pair, strict=True):
         prune.custom_from_mask(model[0], "weight", masks(ours)["0.weight"])
-    modulate(after, 0.75, "tanh")
+    modulate(after, 0.75, "tanh", sites="1")
     assert budget(before, after) == budget(before.state_dict(), pair[1]) == budget(*pair)
 
 
 def test_the_activation_counts_by_what_it_computes():
     relu, tanh, renamed, replaced = (network([[1, 2], [3, 4]], activation=kind) for kind in (nn.ReLU, nn.Tanh) * 2)
-    modulate(renamed, activation="relu")
-    modulate(replaced, activation="relu")
+    modulate(renamed, activation="relu", sites="1")
+    modulate(replaced, activation="relu", sites="1")
     changes = [budget(relu, other).activation_changed for other in (tanh, renamed, replaced)]
     assert changes == [True, False, False]
 

@@ -167,6 +167,13 @@ def hooked():
     return model
 
 
+def patched_and_modulated():
+    model = nn.Sequential(nn.Linear(2, 2), nn.ReLU(), nn.Linear(2, 2))
+    model[1].forward = torch.square
+    modulate(model, 0.5)
+    return model
+
+
 def modulated(*arguments, **options):
     modulate(model := nn.Sequential(nn.Linear(2, 2), nn.ReLU(), nn.Linear(2, 2)), *arguments, **options)
     return model
@@ -185,6 +192,7 @@ def modulated(*arguments, **options):
         (lambda: Custom(lambda m, x: m.second([h := m.act(m.first(x)), h.mul_(9)][0])), "branches"),
         (lambda: Custom(lambda m, x: m.first(x) if x.sum() > 0 else x), "cannot be traced"),
         (hooked, "a hook"),
+        (patched_and_modulated, "a hook"),
         (lambda: modulated(1.0, "silu"), "slope"),
         (lambda: modulated(3.0, sites="0"), "0 is modulated"),
     ],

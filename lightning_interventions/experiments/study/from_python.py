@@ -11,7 +11,7 @@ from torch import nn
 from lightning_interventions.errors import InterventionError
 
 from .config import MAX_CANDIDATES, StudyConfig, defaults
-from .isolation import stopping_at_once, variables_restored
+from .isolation import environment_restored, stopping_at_once
 from .run import study
 from .tasks import Loss
 from .user_task import UserTask
@@ -71,9 +71,7 @@ def run_study(
     devices = {"devices": 1} | ({"kind": hardware} if isinstance(hardware, str) else hardware)
     own = {"data": {"name": "own"}, "hardware": devices, "lr": None, "runs": "runs", "out": str(Path(out))}
     config, task = StudyConfig.parse(_merged(defaults() | own, keys)), UserTask(model, train, held_out, loss)
-    # A device policy sets the first variable, and Lightning deletes the second after each fit.
-    variables = variables_restored("CUDA_VISIBLE_DEVICES", "WORLD_SIZE")
-    with variables, task.generators_restored(), stopping_at_once((signal.SIGTERM,)):
+    with environment_restored(), task.generators_restored(), stopping_at_once((signal.SIGTERM,)):
         return study(config, task)
 
 

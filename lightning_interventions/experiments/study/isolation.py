@@ -34,13 +34,14 @@ def exact_and_quiet(threads: int, device: torch.device) -> Iterator[None]:
 
 
 @contextmanager
-def variables_restored(*names: str) -> Iterator[None]:
-    before = {name: os.environ[name] for name in names if name in os.environ}
+def environment_restored() -> Iterator[None]:
+    """A device policy sets CUDA_VISIBLE_DEVICES, Lightning deletes WORLD_SIZE, and joblib adds a variable."""
+    before = dict(os.environ)
     try:
         yield
     finally:
-        for name in names:
-            os.environ.pop(name, None)
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
         os.environ.update(before)
 
 

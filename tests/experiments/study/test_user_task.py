@@ -63,14 +63,16 @@ def test_a_scheduler_that_needs_validation_stops_the_baseline_and_no_branch(tmp_
 
 @pytest.mark.parametrize(("metric", "reason"), [("loss", "early stopping"), ("val_loss", "runs no validation")])
 @pytest.mark.filterwarnings("ignore:Training stopped at step")
-def test_early_stopping_cannot_leave_an_unpruned_baseline(tmp_path, metric, reason):
+def test_early_stopping_leaves_no_phase_that_was_cut_short(tmp_path, metric, reason):
     class Hasty(own_model(lightning.LightningModule)):
         def configure_callbacks(self):
             return [lightning.pytorch.callbacks.EarlyStopping(metric, min_delta=9, patience=1)]
 
     with pytest.raises(InterventionError, match=reason):
         quickly(run_study, Hasty, *own_loaders(), out=tmp_path, **SHORT | {"regrowth": None})
-    assert not list(tmp_path.rglob("*.ckpt"))
+    for path in tmp_path.rglob("*.ckpt"):
+        record = torch.load(path)["candidate"]
+        assert path.name.startswith("pruned") and record["cost"]["steps"] == 12 and masks(restore(Hasty(), path))
 
 
 @pytest.mark.parametrize("epochs", [0, 2])
