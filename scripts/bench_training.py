@@ -18,18 +18,18 @@ def training_rows(course: Course, rounds: int) -> list[Row]:
     # The plain recipe gets the better of its two usual settings.
     plains = ["plain 0", f"plain {min(os.cpu_count() or 1, 8)}"]
     names = [*plains, *(f"{method} execution=tuned" for method in METHODS), "biotorch"]
-    heats = [names] if course.device == "cpu" else [[name] for name in names]  # they would not all fit on one card
+    heats = [names] if course.device == "cpu" else [[name] for name in names]  # they would not all fit on one GPU
     results = {name: result for heat in heats for name, result in race(course, heat, rounds).items()}
     plain = min((results[name] for name in plains), key=lambda result: result.seconds)
     ours = {method: results[f"{method} execution=tuned"] for method in METHODS}
 
-    def rate(result: Result) -> str:
+    def speed_of(result: Result) -> str:
         return f"{course.count / result.seconds:.0f} images/s"
 
     def row(method: str, peer_name: str, peer: Result) -> Row:
         speed = ours[method].speed_over(peer)
         ratio = f"{1 / speed:.2f}x the time" if peer_name == "our kp" else f"{speed:.2f}x"
-        return f"ResNet-{course.depth} {method}", rate(ours[method]), f"{peer_name}: {rate(peer)}", ratio
+        return f"ResNet-{course.depth} {method}", speed_of(ours[method]), f"{peer_name}: {speed_of(peer)}", ratio
 
     rows = [row(method, "plain recipe", plain) for method in ("bp", "kp")]
     rows += [row("dfa", "BioTorch's bare step", results["biotorch"]), row("dynamic", "our kp", ours["kp"])]

@@ -1,6 +1,6 @@
-"""Checks the GPU path on this machine's card, and times it beside the plain recipe.
+"""Checks the GPU path on this machine's GPU, and times it beside the plain recipe.
 
-It exits with 1 if a check fails. `--hardware cpu` rehearses it where there is no card.
+It exits with 1 if a check fails. `--hardware cpu` rehearses it where there is no GPU.
 """
 
 import argparse
@@ -50,11 +50,11 @@ def run(course: Course, folder: Path, *overrides: str, **hooks: Any) -> dict[str
 
 
 def check_uuid(hardware: Hardware) -> None:
-    (card,) = hardware.gpus
+    (gpu,) = hardware.gpus
     with nvml():
-        physical = read_gpu(card.index).uuid
+        physical = read_gpu(gpu.index).uuid
     in_use = f"GPU-{torch.cuda.get_device_properties(torch.zeros(1, device='cuda').device).uuid}"
-    report("UUID", in_use == physical == card.uuid, f"CUDA uses {in_use}; GPU {card.index} is {physical}")
+    report("UUID", in_use == physical == gpu.uuid, f"CUDA uses {in_use}; GPU {gpu.index} is {physical}")
 
 
 def check_step(course: Course, scratch: Path, *choices: str) -> None:

@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image, ImageOps
-from torch import Tensor
 from tqdm import tqdm
 
 from lightning_interventions.errors import InterventionError
@@ -23,7 +22,7 @@ MAX_MEMORY_FRACTION = 0.25
 MIN_BYTES_FOR_THREADS = 16_000
 
 
-def decode_images(paths: Sequence[str], size: int) -> tuple[Tensor, PixelRange | None]:
+def decode_images(paths: Sequence[str], size: int) -> tuple[np.ndarray, PixelRange | None]:
     """The RGB pixels, and the one range by which all images of more than 8 bits were scaled."""
     pixels = _allocate((len(paths), size, size, 3))
     deep_ranges: dict[int, PixelRange] = {}
@@ -43,10 +42,10 @@ def decode_images(paths: Sequence[str], size: int) -> tuple[Tensor, PixelRange |
 
     _for_each(decode_or_measure, range(len(paths)), paths)
     if not deep_ranges:
-        return torch.from_numpy(pixels), None
+        return pixels, None
     pixel_range = common_range(deep_ranges.values(), beside_8_bit=len(deep_ranges) < len(paths))
     _for_each(decode_deep, sorted(deep_ranges), paths)
-    return torch.from_numpy(pixels), pixel_range
+    return pixels, pixel_range
 
 
 def _for_each(read: Callable[[int], None], indices: Sequence[int], paths: Sequence[str]) -> None:

@@ -52,7 +52,8 @@ def load_folder(
         layout.test, classes, None if layout.is_own_split else test_size, "data.test_size"
     )
     pixels, pixel_range = decode_images([*train_paths, *test_paths], size)
-    train, test = Split(pixels[: len(train_paths)], train_labels), Split(pixels[len(train_paths) :], test_labels)
+    train = Split(torch.from_numpy(pixels[: len(train_paths)]), train_labels)
+    test = Split(torch.from_numpy(pixels[len(train_paths) :]), test_labels)
 
     copies = resaved_images(train.pixels, test.pixels, lambda i, j: saving_tolerance(test_paths[i], train_paths[j]))
     copies |= identical_images(train.pixels, test.pixels)

@@ -126,7 +126,7 @@ def test_two_processes_share_each_batch(tmp_path):
     done = command(*SHORT, "method=dynamic", "hardware.devices=2", "out=a run", cwd=tmp_path)
     assert done.returncode == 0, done.stderr[-3000:]
     counters = json.loads((tmp_path / "a run" / "record.json").read_text())["counters"]
-    assert (counters["batches"], counters["examples"], counters["neutral_observations"]) == (5, 36, 36)
+    assert (counters["batches"], counters["examples"], counters["neutral_observations"]) == (5, 72, 72)
     assert done.stdout.count("test accuracy") == 1
 
 

@@ -8,9 +8,11 @@ from typing import Any
 from matplotlib.ticker import MaxNLocator
 
 from lightning_interventions.console import duration
+from lightning_interventions.errors import InterventionError
 from lightning_interventions.report.blocks import Block, Figure, Heading, Page, Table, Text, Verdict
 from lightning_interventions.report.drawing import literal, new_figure
 
+from .config import TrainConfig
 from .formats import MANIFEST, METRICS, RECORD
 
 Curve = tuple[list[float], list[float]]
@@ -37,7 +39,9 @@ def page(folder: Path) -> Page:
     has_ended = (folder / RECORD.name).exists()
     run = MANIFEST.read(folder)
     if has_ended:
-        run = RECORD.read(folder)
+        manifest, run = run, RECORD.read(folder)
+        if TrainConfig.identity_of(run["config"]) != TrainConfig.identity_of(manifest["config"]):
+            raise InterventionError(f"{folder / RECORD.name} is from another run than {MANIFEST.name}: move it away.")
     config, rows = run["config"], _rows(folder / METRICS)
     blocks = [_verdict(run, rows), Text(_data_text(run["data"])), *_figures(rows)]
     if has_ended:

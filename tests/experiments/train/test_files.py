@@ -69,6 +69,8 @@ def test_another_runs_record_is_refused(tmp_path):
     (tmp_path / "b/record.json").replace(tmp_path / "a/record.json")
     with pytest.raises(InterventionError, match="seed was 2 and is 10"):
         tiny_run(tmp_path / "a", "epochs=1")
+    with pytest.raises(InterventionError, match="from another run"):
+        COMMAND.write_report(tmp_path / "a")
 
 
 def test_a_loggers_password_is_neither_stored_nor_shown(tmp_path, capsys):
