@@ -18,7 +18,7 @@ hydra:
       seed: 10,11,12,13,14
   help:
     template: |
-      Runs the protocol's 60 cells, and then its gate: interventions panel prerequisites=gates.yaml frozen=FOLDER
+      Runs the protocol's 60 training runs, and then its gate: interventions panel prerequisites=gates.yaml frozen=FOLDER
       A panel of your own: interventions panel exploratory=true experiment=quickstart depth=8,14,20 seed=1,2,3
       Run it again to go on. method, depth and seed take lists, and are by default the protocol's.
 

@@ -5,9 +5,8 @@ import json
 import math
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -66,31 +65,6 @@ def lock_folder(folder: Path) -> FileLock:
     except Timeout:
         raise InterventionError(f"Another process is working in {folder}: wait for it, or stop it.") from None
     return lock
-
-
-def set_aside(folder: Path, names: Iterable[str]) -> Path:
-    """Move those of `names` that exist into a new folder beside them, and return it."""
-    aside = next(path for number in count(1) if not (path := folder / f"set-aside-{number}").exists())
-    aside.mkdir()
-    for name in names:
-        if (folder / name).exists():
-            (folder / name).rename(aside / name)
-    return aside
-
-
-def write_json(target: Path, content: Any) -> None:
-    with atomic_write(target) as file:
-        file.write(json.dumps(as_stored(content), indent=2).encode() + b"\n")
-
-
-def read_json(source: Path, format_version: int) -> dict[str, Any]:
-    try:
-        content = json.loads(source.read_bytes())
-        found = int(content["format_version"])
-    except (ValueError, KeyError, TypeError) as error:
-        raise InterventionError(f"{source} is damaged, or is not ours ({error!r}); it was left as it is.") from error
-    require_known_format(source, found, format_version)
-    return content
 
 
 def json_digest(content: Any) -> str:

@@ -20,6 +20,7 @@ def _no_real_download(monkeypatch):
 def _own_environment(monkeypatch):
     """Lightning and the device policy write variables such as LOCAL_RANK, which must not reach the next test."""
     before = dict(os.environ)
+    monkeypatch.setattr("lightning_interventions.redaction._known", set())
     yield
     monkeypatch.undo()
     os.environ.clear()

@@ -4,8 +4,9 @@ from copy import deepcopy
 from functools import cache
 from itertools import product
 
-from run_support import compose
+from run_support import train_config
 
+from lightning_interventions.experiments.common.output_folder import OutputFolder
 from lightning_interventions.experiments.panel.grid import PROTOCOL_GRID
 from lightning_interventions.experiments.panel.manifest import PanelManifest
 from lightning_interventions.experiments.panel.records import settings_of
@@ -19,7 +20,7 @@ EXAMPLES = 200 * 50_000
 
 @cache
 def config_of(method):
-    return compose(f"method={method}")
+    return train_config(f"method={method}").stored()
 
 
 def record_of(method, depth, seed):
@@ -33,22 +34,22 @@ def record_of(method, depth, seed):
     if method == "dynamic":
         diagnostics |= {"instruction_error": 1e-9, "traffic_ratio": 1e-9, "soma_slope": 1e-9, "leakage": 0.0}
         counters |= {"predictor_examples": 64, "neutral_observations": EXAMPLES, "projection_operations": 10**12}
-    card = {"name": "NVIDIA GeForce GTX 1080", "index": 5 + 2 * (seed % 2), "uuid": "GPU-1"}
+    gpu = {"name": "NVIDIA GeForce GTX 1080", "index": 5 + 2 * (seed % 2), "uuid": "GPU-1"}
     return {
-        **{"format_version": 1, "method": method, "depth": depth, "seed": seed, "status": "finished", "reason": None},
+        **{"method": method, "depth": depth, "seed": seed, "status": "finished", "reason": None},
         **{"test_accuracy": round(accuracy, 4), "test_loss": 0.3, "diagnostics": diagnostics, "counters": counters},
         "protocol_violations": [],
         "wall_seconds": 3600.0,
         "config": deepcopy(config_of(method)) | {"depth": depth, "seed": seed},
         "data": {"fingerprint": "e" * 64, "train_images": 50_000, "test_images": 10_000},
-        "hardware": {"host": "timan107", "device": "cuda", "cards": [card], "visible_devices": "GPU-1"},
+        "hardware": {"host": "timan107", "device": "cuda", "cards": [gpu], "visible_devices": "GPU-1"},
         "source": dict(FROZEN_SOURCE if depth == 20 and method in ("kp", "dynamic") else SOURCE),
-        "resumes": [],
+        **{"resumes": [], "versions": {}, "execution": {}, "threads": 1},
     }
 
 
 def passing_records():
-    return {cell: record_of(*cell) for cell in product(METHODS, DEPTHS, SEEDS)}
+    return {run: record_of(*run) for run in product(METHODS, DEPTHS, SEEDS)}
 
 
 def write_record(folder, record):
@@ -58,10 +59,10 @@ def write_record(folder, record):
 
 
 def write_panel(folder, records, kind="protocol", **changes):
-    for cell, record in records.items():
-        write_record(folder / "cells" / "-".join(map(str, cell)), record)
+    for run, record in records.items():
+        write_record(folder / "cells" / "-".join(map(str, run)), record)
     if kind:
         settings = {method: settings_of(config_of(method)) for method in METHODS}
         declared = {"prerequisites": {"D4": "passed", "oral_B_R2": "passed"}}
-        PanelManifest(kind, PROTOCOL_GRID, settings, SOURCE, **declared | changes).write(folder)
+        PanelManifest(kind, PROTOCOL_GRID, settings, SOURCE, **declared | changes).write(OutputFolder(folder))
     return folder

@@ -1,48 +1,45 @@
-"""The `interventions` command. Nothing here imports torch."""
+"""The `interventions` program. Nothing here imports torch."""
 
 import os
-import signal
 import sys
+import traceback
 from collections.abc import Sequence
-from importlib import import_module
-from importlib.util import find_spec
+from typing import Any
 
-from lightning_interventions import __version__
-from lightning_interventions.errors import EXIT_ERROR, EXIT_INTERRUPTED, InterventionError
-from lightning_interventions.experiments.common.command import COMMAND_NAMES, load_command
-
-VERBS = {
-    "train": "train a ResNet under a learning rule",
-    "study": "compare regrowth, noise and modulation under declared budgets",
-    "panel": "run the 60-cell protocol, or an exploratory panel, and its gate",
-    "gate": "judge a panel's records",
-    "quantum": "run a task or a study on a quantum stochastic network",
-    "repair": "repair a finite machine from traces",
-    "controller": "fit the repair controller and its controls, and compare them",
-    "report": "write the HTML page and figures of any folder of results",
-}
+from .termination import exiting_on_sigterm
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    verb, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
-    try:
-        if verb in ("-h", "--help"):
-            verbs = "\n".join(f"  {name:12}{purpose}" for name, purpose in VERBS.items())
-            print(f"usage: interventions VERB [key=value ...]\n\n{verbs}\n\nAdd --help to a verb for its keys.")
-        elif verb == "--version":
-            print(__version__)
-        elif verb in COMMAND_NAMES and find_spec(f"lightning_interventions.experiments.{verb}.command"):
-            from .hydra_app import run_command
+    with exiting_on_sigterm():  # before the slower imports
+        status = _run(list(sys.argv[1:] if arguments is None else arguments))
+    if status:
+        sys.exit(status)
 
-            run_command(load_command(verb), rest)
-        elif verb in VERBS:
-            import_module(f".{verb}", __name__).main(rest)
-        else:
-            raise InterventionError(f"Unknown command {verb!r}: choose from {', '.join(VERBS)}.")
-    except InterventionError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(EXIT_ERROR)
-    except KeyboardInterrupt:
-        sys.exit(EXIT_INTERRUPTED)
-    except BrokenPipeError:  # the reader, such as `head`, has had enough
-        os._exit(128 + signal.SIGPIPE)
+
+def _run(arguments: list[str]) -> int:
+    from lightning_interventions.errors import EXIT_BROKEN_PIPE, EXIT_ERROR, EXIT_INTERRUPTED, explanation
+    from lightning_interventions.experiments.common.terminal import safe_output
+
+    from .dispatch import dispatch
+
+    with safe_output(sys.stdout, sys.stderr):
+        try:
+            status = dispatch(arguments)
+            sys.stdout.flush()
+        except KeyboardInterrupt:
+            return EXIT_INTERRUPTED
+        except BrokenPipeError:  # the reader, such as `head`, has had enough
+            os._exit(EXIT_BROKEN_PIPE)
+        except Exception as error:
+            if (sentence := explanation(error)) is None:
+                sys.excepthook = _print_traceback
+                raise
+            print(f"error: {sentence}", file=sys.stderr)
+            return EXIT_ERROR
+    return status
+
+
+def _print_traceback(*exception: Any) -> None:
+    from lightning_interventions.experiments.common.terminal import SafeStream
+
+    SafeStream(sys.stderr).write("".join(traceback.format_exception(*exception)))

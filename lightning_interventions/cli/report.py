@@ -1,19 +1,18 @@
 """`interventions report`."""
 
 import argparse
-from pathlib import Path
+
+from lightning_interventions.experiments.reporting import write_report
+
+PURPOSE = "write the HTML page and figures of any folder of results"
 
 
-def main(arguments: list[str]) -> None:
+def main(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser(
         "interventions report", description="Writes report.html, figures/ and tables/ in a folder of results."
     )
-    parser.add_argument("folder", type=Path, help="of a run, sweep, panel, study, quantum task or repair")
-    folder = parser.parse_args(arguments).folder.expanduser()
-    from lightning_interventions.report.folder import page_module, write_report
-
-    if page_module(folder) == "panel.report.page":  # its records may have changed since the last verdict
-        from lightning_interventions.experiments.panel.gate import write_gate
-
-        write_gate(folder)
-    print(f"Report    {write_report(folder)}")
+    parser.add_argument("folder", help="of a run, sweep, panel, study, quantum task, repair or controller comparison")
+    parser.add_argument("--out", metavar="DIR", help="write them in this folder instead")
+    options = parser.parse_args(arguments)
+    print(f"Report    {write_report(options.folder, options.out)}")
+    return 0

@@ -1,1 +1,1 @@
-from .folder import write_report as write_report
+from lightning_interventions.experiments.reporting import write_report as write_report

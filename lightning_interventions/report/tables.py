@@ -28,7 +28,7 @@ def as_text(table: Table) -> str:
 def as_csv(table: Table) -> bytes:
     text = io.StringIO()
     csv.writer(text).writerows([_inert(cell) for cell in row] for row in (table.header, *table.rows))
-    return text.getvalue().encode("utf-8-sig")  # without the mark, Excel garbles other scripts
+    return text.getvalue().encode("utf-8-sig", "backslashreplace")  # without the mark, Excel garbles other scripts
 
 
 def _shown(cell: Cell, spec: str | None) -> str:

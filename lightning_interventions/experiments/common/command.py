@@ -1,8 +1,9 @@
 """What a command is. Each has one `COMMAND`, in `experiments/<name>/command.py`, which imports no torch."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -40,6 +41,7 @@ class Command:
         marker: The first file that the command stores, which marks a folder as its own.
         files: Glob patterns of its other files, without the report's. They are taken as ours in a folder that has a
             valid marker but no list of files, such as one from the first release.
+        results: The name of the file that the page is drawn from, if the page needs no marker.
     """
 
     name: str
@@ -49,6 +51,7 @@ class Command:
     page: str
     marker: JsonFormat
     files: tuple[str, ...] = ()
+    results: str | None = None
 
     @contextmanager
     def open_folder(self, path: Path, *, fresh: bool = False) -> Iterator[OutputFolder]:
@@ -57,8 +60,7 @@ class Command:
         It refuses another command's results, a user's file in the marker's place, and, where there is no marker,
         any file that matches `files`.
         """
-        if not (path / self.marker.name).exists() and (owner := command_of(path)):
-            raise InterventionError(f"{path} holds {owner.marker.name}, from `{owner.name}`: choose another out=.")
+        self.require_no_other_results(path)
         with OutputFolder(path).locked() as folder:
             folder.adopt(self.marker, self.files)
             adopt_report(folder)
@@ -72,10 +74,33 @@ class Command:
                 folder.set_aside(last=self.marker.name)
             yield folder
 
-    def write_report(self, folder: OutputFolder | Path) -> Path:
-        """Write `report.html`, `figures/` and `tables/` from the stored results, and return the page's path."""
+    def require_no_other_results(self, folder: Path) -> None:
+        if not self.results_in(folder) and (owner := command_of(folder)):
+            found = owner.results_in(folder)
+            raise InterventionError(f"{folder} holds {found}, from `{owner.name}`: choose another out=.")
+
+    def results_in(self, folder: Path) -> str | None:
+        """The name of a file that shows `folder` to be this command's."""
+        if (folder / (name := self.results or self.marker.name)).exists():
+            return name
+        with suppress(InterventionError):  # the marker's name may be a common one
+            return self.marker.name if self.results and self.marker.read(folder / self.marker.name) else None
+        return None
+
+    def write_report(self, folder: OutputFolder | Path, results: Path | None = None) -> Path:
+        """Write `report.html`, `figures/` and `tables/` from the stored results, and return the page's path.
+
+        The results are those in the same folder, unless `results` names another.
+        """
         folder = folder if isinstance(folder, OutputFolder) else OutputFolder(folder)
-        return write_page(self.page, folder.path, folder)
+        results = results or folder.path
+        return write_page(partial(import_module(self.page).page, results), results, folder)
+
+    def run_sweep(self, sweep: Any) -> int:
+        """Run the jobs of a `Sweep`, and return the exit status."""
+        if any(job.config.out is not None for job in sweep.jobs):
+            raise InterventionError("A sweep's runs cannot share out=: use runs= for their parent folder.")
+        return sweep.launch(self.run, sweep.jobs, sweep.folder)
 
 
 def load_command(name: str) -> Command:
@@ -83,9 +108,6 @@ def load_command(name: str) -> Command:
 
 
 def command_of(folder: Path) -> Command | None:
-    """The command whose marker is in `folder`."""
-    from importlib.util import find_spec
-
+    """The command whose results are in `folder`."""
     names = COMMAND_NAMES if any(folder.glob("*.json")) else ()  # importing every command takes a moment
-    names = [name for name in names if find_spec(f"lightning_interventions.experiments.{name}.command")]
-    return next((each for each in map(load_command, names) if (folder / each.marker.name).exists()), None)
+    return next((each for each in map(load_command, names) if each.results_in(folder)), None)

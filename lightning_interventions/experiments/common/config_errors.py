@@ -76,6 +76,6 @@ def _wanted(schema: Schema, definitions: Schema) -> str:
         return f"a list{size}{repeats}, each {_wanted(schema['items'], definitions)}"
     noun = _NOUNS.get(kind, kind)
     if "minimum" in schema and "maximum" in schema:
-        return f"{noun} from {schema['minimum']} to {schema['maximum']}"
+        return f"{noun} from {schema['minimum']} to {schema['maximum']:,}"
     bounds = " and ".join(f"{words} {schema[bound]}" for bound, words in _BOUNDS.items() if bound in schema)
     return f"{noun} {'of ' * bounds.startswith('at')}{bounds}".rstrip()

@@ -37,7 +37,7 @@ class OutputFolder:
             if target.is_file() and target.read_bytes() == content and name in self._listed:
                 return target
             self.require_free([name])
-            if self._was_edited(name):
+            if self._was_edited(name) and self._reread()._was_edited(name):
                 logger.info(f"{name} was edited, and that version is now in {self._move_aside([name])}")
         self._list(name, checksum)
         with atomic_write(target) as file:
@@ -71,13 +71,13 @@ class OutputFolder:
     def require_free(self, names: Iterable[str]) -> None:
         """Refuse if any of `names` exists and is not ours. Call it before long work whose results go there."""
         for name in names:
-            if os.path.lexists(self.path / name) and not self._is_listed(name):
-                vars(self).pop("_listed")  # another process of this command may have written it
-                if not self._is_listed(name):
-                    raise InterventionError(
-                        f"{self.path} holds {name}, which this command did not write and will not replace: "
-                        "move it, or choose another folder for the output."
-                    )
+            files_for_folders = (str(each) for each in PurePosixPath(name).parents if (self.path / each).is_file())
+            found = name if os.path.lexists(self.path / name) else next(files_for_folders, ".")
+            if found != "." and not self._is_listed(found) and not self._reread()._is_listed(found):
+                raise InterventionError(
+                    f"{self.path} holds {found}, which this command did not write and will not replace: "
+                    "move it, or choose another folder with out= (for a report, --out)."
+                )
 
     def require_same(self, changes: Sequence[str], what: str = "other results") -> None:
         """Refuse if there are `changes` between the stored results and those asked for."""
@@ -126,22 +126,26 @@ class OutputFolder:
         """Refuses if another process has the folder. The system frees the lock if this one is killed."""
         lock = lock_folder(self.path)
         try:
-            vars(self).pop("_listed", None)
-            yield self
+            yield self._reread()
         finally:
             lock.release()
 
     @cached_property
     def _listed(self) -> dict[str, list[str]]:
-        """The last two checksums of each name, since a kill may come between the listing and the write."""
+        """Every checksum of each name, since a kill may come between the listing and the write."""
         listed: dict[str, list[str]] = {}
         file = self.path / FILE_LIST
         for line in file.read_bytes().splitlines() if file.is_file() else ():
             with suppress(ValueError, TypeError, RecursionError):  # a line that a kill cut short
                 name, checksum = json.loads(line)
                 if (parts := PurePosixPath(name).parts) and ".." not in parts and not Path(name).anchor:
-                    listed[name] = [*listed.get(name, [])[-1:], checksum]
+                    listed.setdefault(name, []).append(checksum)
         return listed
+
+    def _reread(self) -> "OutputFolder":
+        """Another process of ours may have added to the list."""
+        vars(self).pop("_listed", None)
+        return self
 
     def _list(self, name: str, checksum: str) -> None:
         if self._listed.get(name, [])[-1:] == [checksum]:
@@ -150,9 +154,11 @@ class OutputFolder:
             self.path.mkdir(parents=True, exist_ok=True)
             with (self.path / FILE_LIST).open("a", encoding="utf-8") as file:
                 file.write(f"\n{json.dumps([name, checksum])}")
+                file.flush()
+                os.fsync(file.fileno())
         except OSError as error:
             raise InterventionError(f"Cannot write in {self.path}: {error.strerror}.") from error
-        self._listed[name] = [*self._listed.get(name, [])[-1:], checksum]
+        self._listed.setdefault(name, []).append(checksum)
 
     def _is_listed(self, name: str) -> bool:
         return any(str(each) in self._listed for each in (name, *PurePosixPath(name).parents))

@@ -32,6 +32,9 @@ def run_in_parallel(
         workers: How many run at a time. With 1, they run in this process.
         if_killed: Gives the result of a job whose process dies even when no other job runs beside it.
     """
+    if workers == 1:
+        yield from ((job, function(job)) for job in jobs)
+        return
     waiting = dict(enumerate(jobs))
 
     def run(numbers: list[int]) -> Iterator[tuple[Job, Result]]:

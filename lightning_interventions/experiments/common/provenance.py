@@ -41,7 +41,7 @@ def source_revision(parts: Iterable[object] = (), packages: Iterable[ModuleType]
 
 
 @contextmanager
-def as_first_read(sweep: str | None) -> Iterator[None]:
+def within_sweep(sweep: str) -> Iterator[None]:
     """A sweep's worker goes on running the code that it imported, so later edits are no part of its revision."""
     token = _sweep.set(sweep)
     try:

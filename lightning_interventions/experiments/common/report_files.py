@@ -1,9 +1,11 @@
 """Writes a page, with its figures and tables, in an output folder."""
 
 import sys
+from collections.abc import Callable
 from contextlib import nullcontext
-from importlib import import_module
 from pathlib import Path
+
+from lightning_interventions.report.blocks import Page
 
 from .output_folder import OutputFolder
 from .stored import reading
@@ -13,14 +15,13 @@ _PARTS = ("figures/", "tables/")
 _FIRST_RELEASE_LIST = ".report-files"
 
 
-def write_page(page_module: str, results: Path, folder: OutputFolder) -> Path:
-    """Write the page that `page(results)` in the module `page_module` returns, and give its path."""
+def write_page(build: Callable[[], Page], results: Path, folder: OutputFolder) -> Path:
+    """Write the page that `build` makes of the stored `results`, and return its path."""
     from lightning_interventions.report.html import render
 
-    module = import_module(page_module)
     drawing = sys.modules.get("lightning_interventions.report.drawing")  # a page without figures skips Matplotlib
     with drawing.style() if drawing else nullcontext(), reading(results):
-        files = render(module.page(results))
+        files = render(build())
     adopt_report(folder)
     folder.require_free(files)
     for name in folder.own_files():

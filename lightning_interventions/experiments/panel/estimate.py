@@ -1,53 +1,53 @@
 """Estimates a panel's length from a few real steps."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 
-from lightning_interventions.experiments.common.checks import Config
-
-from .grid import Position
+from lightning_interventions.experiments.common.orphans import end_with
+from lightning_interventions.experiments.train.config import TrainConfig
+from lightning_interventions.redaction import known_credentials, learn_credentials
 
 TIMED_STEPS = 3
 
 
-def estimate_seconds(configs: Sequence[Config], threads: int | None) -> tuple[float, str]:
-    """The cells' total time, and the device timed. A process of its own does it, since this one must hold no card.
+def estimate_seconds(configs: Sequence[TrainConfig], threads: int | None) -> tuple[float, str]:
+    """The runs' total time, and the device timed. A process of its own does it, since this one must hold no GPU.
 
     That also fetches the data before parallel jobs ask for it.
     """
     from joblib.externals.loky import ProcessPoolExecutor
 
-    with ProcessPoolExecutor(1) as pool:
-        seconds, device = pool.submit(_measure, configs, threads).result()
-    return seconds, device
+    pool = ProcessPoolExecutor(1, initializer=end_with, initargs=(os.getpid(),))
+    try:
+        pool.submit(learn_credentials, known_credentials())
+        return pool.submit(_measure, configs, threads).result()
+    finally:
+        pool.shutdown(kill_workers=True)  # after Ctrl-C it may still be waiting for a GPU
 
 
-def _measure(configs: Sequence[Config], threads: int | None) -> tuple[float, str]:
+def _measure(configs: Sequence[TrainConfig], threads: int | None) -> tuple[float, str]:
     import torch
 
     from lightning_interventions.execution.path import choose_path
     from lightning_interventions.experiments.train.builders import build_classifier, build_rule
     from lightning_interventions.experiments.train.compile_and_capture import time_step
-    from lightning_interventions.experiments.train.config import TrainConfig
+    from lightning_interventions.experiments.train.memory import require_run_fits
 
     first = configs[0]
-    typed = {
-        id(config): TrainConfig.parse({key: config[key] for key in TrainConfig.model_fields}) for config in configs
-    }
-    hardware, datamodule = (
-        typed[id(first)].hardware.claim(),
-        typed[id(first)].data.datamodule(first["batch_size"], first["seed"]),
-    )
-    torch.set_num_threads(first["threads"] or threads or torch.get_num_threads())
-    path = replace(choose_path(first["execution"], hardware.device, 0), compiled=False, cuda_graph=False)
-    steps = first["epochs"] * len(datamodule.data.train) / first["batch_size"]
-    a_layer: dict[str, float] = {}
-    for config in sorted(configs, key=lambda config: config["depth"]):
-        if (method := Position.of(config).method) not in a_layer:  # a step's time grows as the depth does
-            classifier = build_classifier(typed[id(config)], build_rule(typed[id(config)]), datamodule)
-            classifier.to(hardware.device).use(path, config["batch_size"])
-            batch = classifier.to_memory_format(
-                next(iter(datamodule.probe_batches(config["batch_size"], hardware.device)))
-            )
-            a_layer[method] = min(time_step(classifier, batch) for _ in range(TIMED_STEPS)) / config["depth"]
-    return steps * sum(a_layer[Position.of(config).method] * config["depth"] for config in configs), str(hardware)
+    hardware = first.hardware.claim()
+    for deepest in {config.method.name: config for config in sorted(configs, key=lambda each: each.depth)}.values():
+        require_run_fits(deepest, build_rule(deepest), hardware)
+    datamodule = first.data.datamodule(first.batch_size, first.seed)
+    torch.set_num_threads(first.threads or threads or torch.get_num_threads())
+    path = replace(choose_path(first.execution, hardware.device, 0), compiled=False, cuda_graph=False)
+    steps = first.epochs * len(datamodule.data.train) / first.batch_size
+    per_layer: dict[str | int, float] = {}
+    for config in sorted(configs, key=lambda config: config.depth):
+        if (method := config.method.name) not in per_layer:  # a step's time grows as the depth does
+            classifier = build_classifier(config, build_rule(config), datamodule)
+            classifier.to(hardware.device).use(path, config.batch_size)
+            batch = next(iter(datamodule.probe_batches(config.batch_size, hardware.device)))
+            batch = classifier.to_memory_format(batch)
+            per_layer[method] = min(time_step(classifier, batch) for _ in range(TIMED_STEPS)) / config.depth
+    return steps * sum(per_layer[config.method.name] * config.depth for config in configs), str(hardware)

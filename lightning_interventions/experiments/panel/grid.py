@@ -1,11 +1,12 @@
-"""A panel's cells: every method at every depth with every seed."""
+"""A panel's runs: every method at every depth with every seed."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import product
 from typing import Any, NamedTuple
 
-from lightning_interventions.experiments.common.checks import Config
+from lightning_interventions.experiments.common.identity import Values
+from lightning_interventions.experiments.train.config import TrainConfig
 from lightning_interventions.experiments.train.protocol import SETTINGS
 
 
@@ -15,8 +16,12 @@ class Position(NamedTuple):
     seed: int
 
     @classmethod
-    def of(cls, config: Config) -> "Position":
+    def of(cls, config: Values) -> "Position":
         return cls(str(config["method"]["name"]), config["depth"], config["seed"])
+
+    @classmethod
+    def of_config(cls, config: TrainConfig) -> "Position":
+        return cls(str(config.method.name), config.depth, config.seed)
 
     def __str__(self) -> str:
         return f"method={self.method} depth={self.depth} seed={self.seed}"

@@ -10,7 +10,7 @@ from lightning_interventions.evidence.paired import paired_bounds
 
 from .grid import Grid, Position
 from .measures import ACCURACY, ALIGNMENT, MACS, Record, read
-from .records import Entry
+from .records import RunRecord
 from .thresholds import thresholds
 
 COSTS = {
@@ -20,11 +20,11 @@ COSTS = {
 }
 
 
-def summarise(grid: Grid, cells: dict[Position, Entry]) -> dict[str, Any]:
+def summarise(grid: Grid, runs: dict[Position, RunRecord]) -> dict[str, Any]:
     finished: dict[tuple[str, int], dict[int, Record]] = defaultdict(dict)
     for position in grid.positions():
-        if position in cells and math.isfinite(ACCURACY(cells[position].record)):
-            finished[position.method, position.depth][position.seed] = cells[position].record
+        if position in runs and math.isfinite(ACCURACY(runs[position].record)):
+            finished[position.method, position.depth][position.seed] = runs[position].record
     subject = "dynamic" if "dynamic" in grid.methods else grid.methods[-1]
     differences = [
         {"method": subject, "other": other, "depth": depth, **asdict(paired_bounds(paired, thresholds()["confidence"]))}

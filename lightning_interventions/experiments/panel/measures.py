@@ -7,18 +7,18 @@ from statistics import fmean
 from typing import Any
 
 from lightning_interventions.evidence.paired import PairedBounds, paired_bounds
-from lightning_interventions.experiments.train.protocol import GIB
+from lightning_interventions.experiments.train.protocol import GIB, INVARIANT_LIMITS
 
 from .grid import Grid, Position
-from .records import Entry
-from .thresholds import INVARIANTS, thresholds
+from .records import RunRecord
+from .thresholds import thresholds
 
 Record = dict[str, Any]
 Reading = Callable[[Record], float]
 
 
 class Pending(Exception):
-    """A cell that the value needs has no record yet."""
+    """A run that the value needs has no record yet."""
 
 
 def read(*keys: str) -> Reading:
@@ -37,11 +37,11 @@ ACCURACY, ALIGNMENT, MACS = read("test_accuracy"), read("diagnostics", "alignmen
 @dataclass(frozen=True)
 class Results:
     grid: Grid
-    cells: dict[Position, Entry]
+    runs: dict[Position, RunRecord]
 
     def by_seed(self, reading: Reading, method: str, depth: int) -> list[float]:
         try:
-            return [reading(self.cells[Position(method, depth, seed)].record) for seed in self.grid.seeds]
+            return [reading(self.runs[Position(method, depth, seed)].record) for seed in self.grid.seeds]
         except KeyError:
             raise Pending from None
 
@@ -75,7 +75,7 @@ def _ratio(part: float, whole: float) -> float:
     return part / whole if whole > 0 else math.nan
 
 
-def _share_above_zero(values: list[float]) -> float:
+def _fraction_above_zero(values: list[float]) -> float:
     return fmean(value if math.isnan(value) else value > 0 for value in values)
 
 
@@ -86,7 +86,7 @@ def _late_cosine(record: Record) -> float:
     return fmean(read("value")(by_epoch.get(epoch, {})) for epoch in late)
 
 
-def _neutral_share(record: Record) -> float:
+def _neutral_fraction(record: Record) -> float:
     return _ratio(read("counters", "neutral_observations")(record), read("counters", "examples")(record))
 
 
@@ -106,7 +106,10 @@ MEASURES: dict[str, tuple[str, Callable[[Results, int], Iterable[float]]]] = {
     "lead_over_dfa_bound": ("Lower bound on the lead over DFA", lambda r, d: [r.lead("dynamic", "dfa", d).lower]),
     "depth_gain": ("Dynamic's mean gain from depth", lambda r, _: [fmean(r.gains("dynamic"))]),
     "depth_gain_bound": ("Lower bound on the gain from depth", lambda r, _: [_bounds(r.gains("dynamic")).lower]),
-    "seeds_that_gain": ("Share of seeds that gain from depth", lambda r, _: [_share_above_zero(r.gains("dynamic"))]),
+    "seeds_that_gain": (
+        "Fraction of seeds that gain from depth",
+        lambda r, _: [_fraction_above_zero(r.gains("dynamic"))],
+    ),
     "depth_gain_shortfall": (
         "BP's mean gain from depth, less dynamic's",
         lambda r, _: [fmean(_minus(r.gains("bp"), r.gains("dynamic")))],
@@ -119,9 +122,12 @@ MEASURES: dict[str, tuple[str, Callable[[Results, int], Iterable[float]]]] = {
     ),
     "final_cosine": ("Lowest final feedback cosine", _each(read("diagnostics", "feedback_cosine"), "dynamic")),
     "late_cosine": ("Lowest mean cosine of the late epochs", _each(_late_cosine, "dynamic")),
-    **{name: (f"Worst {name.replace('_', ' ')}", _each(read("diagnostics", name), "dynamic")) for name in INVARIANTS},
+    **{
+        name: (f"Worst {name.replace('_', ' ')}", _each(read("diagnostics", name), "dynamic"))
+        for name in INVARIANT_LIMITS
+    },
     "predictor_examples": ("Predictor examples", _each(read("counters", "predictor_examples"), "dynamic")),
-    "neutral_observations": ("Neutral observations an example", _each(_neutral_share, "dynamic")),
+    "neutral_observations": ("Neutral observations per example", _each(_neutral_fraction, "dynamic")),
     "task_loss_queries": ("Task-loss queries", _each(read("counters", "task_loss_queries"))),
     "kp_macs": ("KP's MACs over BP's", lambda r, d: r.macs_over_bp("kp", d)),
     "dynamic_macs": ("Dynamic's MACs over BP's", lambda r, d: r.macs_over_bp("dynamic", d)),

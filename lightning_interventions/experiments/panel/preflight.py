@@ -1,40 +1,40 @@
 """What must hold before the protocol's panel may start."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from omegaconf import OmegaConf
 
 from lightning_interventions.errors import InterventionError
-from lightning_interventions.experiments.common.checks import Config
-from lightning_interventions.experiments.common.hardware import HardwareConfig
+from lightning_interventions.experiments.train.config import TrainConfig
 from lightning_interventions.experiments.train.protocol import IMAGES, setting_violations, source_violations
 from lightning_interventions.strategy.devices.nvml import allowed_gpus
 from lightning_interventions.strategy.devices.policy import PROTOCOL_POLICY, short_host_name
 
-from .audit import audit
+from .faults import check_records
 from .grid import FROZEN_GRID, PROTOCOL_GRID, Grid, Position
 from .manifest import PanelManifest
-from .records import Entry, read_records
+from .records import RunRecord, read_records
 
 EARLIER_GATES = ("D4", "oral_B_R2")
 INSTEAD = "Add exploratory=true for a panel that is not the protocol's."
 
 
-def require_protocol(configs: list[Config], source: dict[str, Any]) -> None:
-    if (grid := Grid.around(map(Position.of, configs))) != PROTOCOL_GRID:
+def require_protocol(configs: Sequence[TrainConfig], source: dict[str, Any]) -> None:
+    if (grid := Grid.around(map(Position.of_config, configs))) != PROTOCOL_GRID:
         raise InterventionError(f"The grid is {grid}, where the protocol has {PROTOCOL_GRID}. {INSTEAD}")
     for config in configs:
-        images = {key: config["data"].get(key.replace("images", "size")) or count for key, count in IMAGES.items()}
-        if violations := setting_violations(config, images):
+        images = {key: getattr(config.data, key.replace("images", "size")) or count for key, count in IMAGES.items()}
+        if violations := setting_violations(config.stored(), images):
             raise InterventionError(f"{' '.join(violations)} {INSTEAD}")
-    if configs[0]["resume"]:
+    if configs[0].resume:
         raise InterventionError(f"resume=true accepts changed code, and the protocol has one revision. {INSTEAD}")
     if violations := source_violations([source]):
         raise InterventionError(f"{violations[0]} The protocol starts only from a clean, committed revision.")
     policy = PROTOCOL_POLICY
-    if HardwareConfig.parse(configs[0]["hardware"]).device_policy() != policy:
-        found = f"hardware.kind is {configs[0]['hardware']['kind']} on {short_host_name()}"
+    if configs[0].hardware.device_policy() != policy:
+        found = f"hardware.kind is {configs[0].hardware.kind} on {short_host_name()}"
         raise InterventionError(f"{policy.violation(found)} {INSTEAD}")
     allowed_gpus(policy)
 
@@ -53,14 +53,14 @@ def read_prerequisites(path: Path) -> dict[str, str]:
     return declared
 
 
-def read_frozen(folder: Path, prerequisites: dict[str, str] | None) -> list[Entry]:
-    """The ten frozen records, if the gate would accept them. The folder may hold other cells too."""
+def read_frozen(folder: Path, prerequisites: dict[str, str] | None) -> list[RunRecord]:
+    """The ten frozen records, if the gate would accept them. The folder may hold other runs too."""
     entries, faults = read_records(folder)
     entries = [entry for entry in entries if entry.position in FROZEN_GRID.positions()]
     settings = {entry.position.method: entry.settings for entry in entries}
-    cells, found = audit(PanelManifest("frozen stage", FROZEN_GRID, settings, None, prerequisites), entries)
-    missing = [f"{position} has no record." for position in FROZEN_GRID.positions() if position not in cells]
+    runs, found = check_records(PanelManifest("frozen stage", FROZEN_GRID, settings, None, prerequisites), entries)
+    missing = [f"{position} has no record." for position in FROZEN_GRID.positions() if position not in runs]
     if problems := [*(fault.detail for fault in (*faults, *found)), *missing]:
         more = f" There are {len(problems) - 1} more faults." if len(problems) > 1 else ""
         raise InterventionError(f"{folder} does not hold the ten frozen records. {problems[0]}{more}")
-    return list(cells.values())
+    return list(runs.values())

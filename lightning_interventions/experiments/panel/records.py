@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from lightning_interventions.errors import InterventionError, NewerFormatError
-from lightning_interventions.experiments.common.checks import Config
-from lightning_interventions.experiments.common.stored import EditedFileError
+from lightning_interventions.experiments.common.identity import Values
+from lightning_interventions.experiments.common.stored import EditedFileError, reading
 from lightning_interventions.experiments.train.config import TrainConfig
 from lightning_interventions.experiments.train.formats import RECORD
 from lightning_interventions.experiments.train.protocol import (
@@ -17,8 +17,8 @@ from lightning_interventions.experiments.train.protocol import (
     starts,
 )
 
+from .formats import MANIFEST
 from .grid import Position
-from .manifest import CHARTER
 
 
 class Fault(NamedTuple):
@@ -27,13 +27,13 @@ class Fault(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Entry:
-    """A record whose seal holds. `name` is its path within the folder."""
+class RunRecord:
+    """A run's record with a valid checksum. `name` is its path within the folder."""
 
     name: str
     record: dict[str, Any]
     position: Position
-    settings: Config
+    settings: Values
     departures: list[Fault]
     """From the protocol: found afresh, whatever the record says of itself."""
 
@@ -46,8 +46,8 @@ class Entry:
         return {revision_name(start["source"]) for start in starts(self.record)}
 
 
-def settings_of(config: Config) -> Config:
-    """The keys that decide a result, apart from the cell's depth and seed."""
+def settings_of(config: Values) -> Values:
+    """The keys that decide a result, apart from the run's depth and seed."""
     return {key: value for key, value in TrainConfig.identity_of(config).items() if key not in ("depth", "seed")}
 
 
@@ -55,37 +55,37 @@ def revision_name(source: dict[str, Any]) -> str:
     return f"code {source['sha256'][:12]}" + (f" at commit {source['commit'][:12]}" if source["commit"] else "")
 
 
-def read_records(folder: Path, is_panel: bool = True) -> tuple[list[Entry], list[Fault]]:
+def read_records(folder: Path, is_panel: bool = True) -> tuple[list[RunRecord], list[Fault]]:
     """A mere folder of runs leaves out what was set aside, and any panel within it, which is never pooled."""
     entries, faults = [], []
     for path in _record_paths(folder, is_panel):
         name = str(path.relative_to(folder))
         try:
-            entries.append(_entry(name, RECORD.read(path)))
-        except EditedFileError:
-            faults.append(Fault("altered", f"{name} was edited: it does not match its {RECORD.checksum_key}."))
+            with reading(path):
+                entries.append(_entry(name, RECORD.read(path)))
         except NewerFormatError:
             raise
-        except (InterventionError, OSError, KeyError, TypeError, AttributeError) as error:
-            cause = error.__cause__ or error
-            faults.append(Fault("unreadable", f"{name} is damaged, or is not a run's record ({cause!r})."))
+        except EditedFileError:
+            faults.append(Fault("altered", f"{name} was edited: it does not match its {RECORD.checksum_key}."))
+        except InterventionError as error:
+            faults.append(Fault("unreadable", str(error).replace(str(path), name)))
     return entries, faults
 
 
-def _entry(name: str, record: dict[str, Any]) -> Entry:
+def _entry(name: str, record: dict[str, Any]) -> RunRecord:
     config = record["config"]
     departures = [
         *(Fault("setting", sentence) for sentence in setting_violations(config, record["data"])),
         *(Fault("hardware", sentence) for sentence in hardware_violations(record)),
         *(Fault("source", sentence) for sentence in source_violations([start["source"] for start in starts(record)])),
     ]
-    return Entry(name, record, Position.of(config), settings_of(config), departures)
+    return RunRecord(name, record, Position.of(config), settings_of(config), departures)
 
 
 def _record_paths(folder: Path, is_panel: bool) -> list[Path]:
     found, seen = [], set()
     for parent, children, files in os.walk(folder, followlinks=True):  # labs link runs in from other disks
-        if (place := os.stat(parent)[1:3]) in seen or (CHARTER in files and not is_panel):  # noqa: PTH116
+        if (place := os.stat(parent)[1:3]) in seen or (MANIFEST.name in files and not is_panel):  # noqa: PTH116
             children.clear()
             continue
         seen.add(place)

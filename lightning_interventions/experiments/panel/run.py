@@ -1,118 +1,86 @@
-"""A panel as a sweep: it runs the cells that have no record, and then the gate."""
+"""A panel as a sweep: it trains the runs that have no record, and then judges all the records."""
 
 import shlex
-from dataclasses import dataclass, fields
+from functools import partial
 from pathlib import Path
 
 from lightning_interventions.console import duration, logger
-from lightning_interventions.errors import EXIT_FAILED, InterventionError
-from lightning_interventions.experiments.common import checks
-from lightning_interventions.experiments.common.checks import PATH, SWITCH, Config
+from lightning_interventions.errors import EXIT_FAILED
+from lightning_interventions.experiments.common.command import Command, Outcome
+from lightning_interventions.experiments.common.output_folder import OutputFolder
 from lightning_interventions.experiments.common.provenance import source_revision
-from lightning_interventions.experiments.panel.report.gate_text import gate_text
-from lightning_interventions.experiments.sweep.job import Outcome
-from lightning_interventions.experiments.sweep.launchers import launcher_name, prepare_launcher
 from lightning_interventions.experiments.sweep.sweep import Job, Sweep
-from lightning_interventions.experiments.train.command import COMMAND as TRAIN
+from lightning_interventions.experiments.train.command import run as train_job
 from lightning_interventions.experiments.train.config import TrainConfig
+from lightning_interventions.experiments.train.formats import RECORD
 from lightning_interventions.files import lock_folder
 
 from .estimate import estimate_seconds
+from .formats import GATE, MANIFEST
+from .gate import EXIT_STATUSES, judge
 from .grid import Position
-from .manifest import CHARTER, PanelManifest
-from .setup import Options, Panel, open_panel, require_revision
-
-CHECKS = {
-    "exploratory": SWITCH,
-    "stage": checks.one_of("main", "frozen"),
-    "prerequisites": checks.or_null(PATH),
-    "frozen": checks.or_null(PATH),
-    "dry_run": SWITCH,
-}
+from .manifest import RUNS, PanelManifest, note_ending
+from .report.gate_text import gate_text
+from .setup import Panel, open_panel, require_revision
 
 
-def _split(config: Config) -> tuple[Config, Config]:
-    """The panel's own keys, and a training run's."""
-    own = {field.name for field in fields(Options)}
-    return {key: config[key] for key in own & config.keys()}, {key: config[key] for key in config if key not in own}
-
-
-def check_panel(config: Config) -> None:
-    own, training = _split(config)
-    checks.check_keys(own, CHECKS)
-    TrainConfig.parse(training)
-    if training["fresh"]:
-        raise InterventionError("A panel never replaces a record: for a new start, choose another out=.")
-    if own["exploratory"] and (own["stage"] != "main" or own["prerequisites"] or own["frozen"]):
-        raise InterventionError("stage, prerequisites and frozen belong to the protocol, not to an exploratory panel.")
-    if own["stage"] == "frozen" and own["frozen"]:
-        raise InterventionError("stage=frozen makes the ten records that frozen= reuses: give only one.")
-
-
-def _refuse_lone_job(config: Config) -> Outcome:
-    raise InterventionError("A panel is a sweep: leave hydra.mode as it is.")
-
-
-@dataclass(frozen=True)
-class _CellJob:
-    folder: Path
-    charter: PanelManifest
-
-    def __call__(self, config: Config) -> Outcome:
-        if not self.charter.is_exploratory:  # hours may have passed, and a record of other code would be final
-            require_revision(self.charter, source_revision([]))
-        return TRAIN.run(TrainConfig.parse(_split(config)[1] | {"runs": str(self.folder / "cells"), "out": None}))
-
-
-class PanelSweep(Sweep):
-    def __init__(self) -> None:
-        super().__init__(check_panel, _refuse_lone_job)
-
-    def run(self, configs: dict[Job, Config], labels: dict[Job, str]) -> None:
-        options = Options(**_split(next(iter(configs.values())))[0])
-        panel = open_panel(options, [_split(config)[1] for config in configs.values()])
-        if (panel.folder / CHARTER).exists() and not options.dry_run:
-            lock_folder(panel.folder).release()  # the estimate would wait for the cards of a panel that is running
-        ended, positions = panel.ended(), set(panel.charter.grid.positions())
-        to_run = positions - ended.keys()
-        jobs = {job: config for job, config in configs.items() if Position.of(config) in to_run}
-        logs = panel.folder / "sweeps" / Path(self.config.hydra.sweep.dir).name
-        logger.info(f"Panel     {panel.charter.kind}: {panel.charter.grid}\nFolder    {panel.folder}")
-        logger.info(f"Cells     {len(positions)}: {len(ended)} with a record, {len(jobs)} to run")
+def run_panel(sweep: Sweep, command: Command) -> int:
+    """Returns the exit status."""
+    configs = {Position.of_config(job.config): job.config for job in sweep.jobs}
+    panel, is_dry_run = open_panel([job.config for job in sweep.jobs]), sweep.jobs[0].config.dry_run
+    command.require_no_other_results(panel.folder)
+    if not (panel.folder / MANIFEST.name).exists():
+        OutputFolder(panel.folder).require_free([GATE.name, "report.html"])
+    elif not is_dry_run:
+        lock_folder(panel.folder).release()  # the estimate would wait for the GPUs of a panel that is running
+    ended, positions = panel.ended(), set(panel.manifest.grid.positions())
+    jobs = [
+        Job(str(position), config.training(str(panel.folder / RUNS)))
+        for position, config in configs.items()
+        if position in positions and position not in ended
+    ]
+    logger.info(f"Panel     {panel.manifest.kind}: {panel.manifest.grid}\nFolder    {panel.folder}")
+    logger.info(f"Runs      {len(positions)}: {len(ended)} with a record, {len(jobs)} to run")
+    if jobs:
+        logger.info(f"Estimate  {_estimate(sweep, [job.config for job in jobs])}")
+    if is_dry_run:
+        return 0
+    status = 0
+    with command.open_folder(panel.folder) as folder:
+        panel.store(folder)
         if jobs:
-            logger.info(f"Estimate  {self._estimate([_split(config)[1] for config in jobs.values()], logs)}")
-        if options.dry_run:
-            return
-        lock = lock_folder(panel.folder)
-        try:
-            panel.store()
-            self.task = _CellJob(panel.folder, panel.charter)
-            if jobs:
-                self.launch(jobs, {job: str(Position.of(config)) for job, config in jobs.items()}, logs)
-                panel.store()
-        finally:
-            lock.release()
-        if self.status in (0, EXIT_FAILED):
-            self._judge(panel)
+            logs = panel.folder / "sweeps" / sweep.folder.name
+            status = sweep.launch(partial(_train, panel.folder, panel.manifest), jobs, logs)
+            panel.store(folder)
+    return _conclude(panel, command) or status
 
-    def _estimate(self, configs: list[Config], logs: Path) -> str:
-        if launcher_name(self.config.hydra) == "SlurmLauncher":
-            return "none, since the cluster's devices cannot be timed from here; each job's log has its own"
-        seats = prepare_launcher(self.config.hydra, configs, logs)
-        seconds, device = estimate_seconds(configs, seats.threads if seats else None)
-        at_once = len(seats.visibilities) if seats else 1
-        return f"about {duration(seconds / at_once)}, {at_once} at a time, from steps timed on {device}"
 
-    def _judge(self, panel: Panel) -> None:
-        from lightning_interventions.report.folder import write_report
+def _train(folder: Path, manifest: PanelManifest, config: TrainConfig) -> Outcome:
+    if not manifest.is_exploratory:  # hours may have passed, and a record of other code would be final
+        require_revision(manifest, source_revision())
+    note = partial(note_ending, folder, config.run_folder(), Position.of_config(config))
+    outcome = train_job(config, before_record=partial(note, None))
+    note(RECORD.read(config.run_folder())[RECORD.checksum_key])
+    return outcome
 
-        from .gate import EXIT_STATUSES, write_gate
 
-        result = write_gate(panel.folder)
-        print(f"\n{gate_text(result)}\n\nReport    {write_report(panel.folder)}")
-        if panel.charter.kind == "protocol":
-            self.status = EXIT_STATUSES[result["verdict"]]
-        elif result["faults"] or result["missing"]:
-            self.status = EXIT_FAILED
-        elif panel.charter.kind == "frozen stage":
-            print(f"Now run the panel with frozen={shlex.quote(str(panel.folder))}")
+def _estimate(sweep: Sweep, configs: list[TrainConfig]) -> str:
+    if not sweep.launcher.is_on_this_host:
+        return "none, since the cluster's devices cannot be timed from here; each job's log has its own"
+    slots = sweep.launcher.slots(configs, sweep.folder)
+    seconds, device = estimate_seconds(configs, slots.threads if slots else None)
+    at_once = len(slots) if slots else 1
+    return f"about {duration(seconds / at_once)}, {at_once} at a time, from steps timed on {device}"
+
+
+def _conclude(panel: Panel, command: Command) -> int:
+    result = judge(panel.folder)
+    print(f"\n{gate_text(result)}\n", flush=True)
+    print(f"Report    {command.write_report(panel.folder)}")
+    if panel.manifest.kind == "protocol":
+        return EXIT_STATUSES[result["verdict"]]
+    if result["faults"] or result["missing"]:
+        return EXIT_FAILED
+    if panel.manifest.kind == "frozen stage":
+        print(f"Now run the panel with frozen={shlex.quote(str(panel.folder))}")
+    return 0

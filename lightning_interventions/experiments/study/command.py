@@ -27,4 +27,5 @@ COMMAND = Command(
     page=f"{__package__}.report.page",
     marker=MANIFEST,
     files=(RESULTS.name, *_CANDIDATE_FILES),
+    results=RESULTS.name,
 )

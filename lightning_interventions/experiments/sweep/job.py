@@ -1,41 +1,41 @@
 """One job of a sweep, in whichever process the launcher gives it."""
 
 import json
+import sys
 import time
 import traceback
 from collections.abc import Callable
-from contextlib import ExitStack, redirect_stderr, redirect_stdout
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import yaml
-from hydra.core.hydra_config import HydraConfig
-from omegaconf import DictConfig, OmegaConf
 
 from lightning_interventions.console import duration, logger
-from lightning_interventions.errors import InterventionError
-from lightning_interventions.experiments.common.checks import Config
+from lightning_interventions.errors import explanation
 from lightning_interventions.experiments.common.command import Outcome
-from lightning_interventions.experiments.common.provenance import as_first_read
-from lightning_interventions.files import write_json
+from lightning_interventions.experiments.common.config import CommandConfig
+from lightning_interventions.experiments.common.provenance import within_sweep
+from lightning_interventions.experiments.common.terminal import safe_output
+from lightning_interventions.files import atomic_write
+from lightning_interventions.redaction import redact
 
+from .credentials import Credentials
 from .slots import WorkerSlots
 
-Task = Callable[[Config], Outcome | None]
-"""Does one job. It has finished unless it says otherwise."""
-
+SCRATCH = ".interventions-sweep"
 NOT_STARTED = Outcome("not started")
 STARTED = Outcome("interrupted", "run the command again to go on")
 
 
 @dataclass(frozen=True)
-class Cell:
-    """Its outcome goes through a file, since a launcher returns nothing once any job is interrupted or killed."""
+class JobFiles:
+    """A job's outcome goes through a file, since a launcher returns nothing once any job is interrupted or killed."""
 
-    label: str
-    number: int
     folder: Path
+    number: int
 
     @property
     def log(self) -> Path:
@@ -43,60 +43,65 @@ class Cell:
 
     @property
     def config(self) -> Path:
-        """As composed when the sweep began: a config file may be edited before the job's turn comes."""
+        """As composed when the sweep began, since a config file may be edited before the job's turn comes."""
         return self.folder / f"{self.number}.yaml"
 
-    @property
-    def note(self) -> Path:
-        return self.folder / f".{self.number}.json"
-
     def outcome(self) -> Outcome:
-        return Outcome(*json.loads(self.note.read_bytes())) if self.note.exists() else NOT_STARTED
+        return Outcome(*json.loads(self._outcome.read_bytes())) if self._outcome.exists() else NOT_STARTED
 
-    def tell(self, outcome: Outcome) -> None:
-        write_json(self.note, outcome)
+    def store_outcome(self, outcome: Outcome) -> None:
+        with atomic_write(self._outcome) as file:
+            file.write(json.dumps([outcome.state, redact(outcome.detail)]).encode())
+
+    @property
+    def _outcome(self) -> Path:
+        return self.folder / SCRATCH / f"{self.number}.json"
 
 
 @dataclass(frozen=True)
-class CellRunner:
-    """The function that the launcher calls with each job's config."""
+class JobRunner:
+    """Runs any of a sweep's jobs. It holds no credential, since a launcher may pickle it into a file."""
 
-    task: Task
-    cells: dict[tuple[str, ...], Cell]
-    seats: WorkerSlots | None
+    run: Callable[[Any], Outcome | None]
+    config_type: type[CommandConfig]
+    folder: Path
+    count: int
+    slots: WorkerSlots | None
+    name: str = field(default_factory=lambda: uuid4().hex)
 
-    def __call__(self, _: DictConfig) -> None:
-        as_typed: Any = OmegaConf.to_container(HydraConfig.get().overrides.task)  # with any ${key} unresolved
-        cell = self.cells[tuple(as_typed)]
-        if self.seats:
-            self.seats.take()
-        heading, started = f"[{cell.number}/{len(self.cells)}] {cell.label}", time.monotonic()
+    def __call__(self, number: int, label: str, credentials: Credentials) -> None:
+        if self.slots:
+            self.slots.take()
+        files, heading, started = JobFiles(self.folder, number), f"[{number}/{self.count}] {label}", time.monotonic()
         logger.info(f"{heading}: started")
-        config = yaml.safe_load(cell.config.read_bytes())
-        if config.get("fresh") and cell.outcome() == STARTED:  # a requeued job would start again for ever
-            config["fresh"] = False
-        cell.tell(STARTED)
+        is_requeued = files.outcome() == STARTED
+        files.store_outcome(STARTED)
         with ExitStack() as redirected:
-            if self.seats:  # progress bars would garble each other
-                log = redirected.enter_context(cell.log.open("a", buffering=1, encoding="utf-8"))
-                redirected.enter_context(redirect_stdout(log))
-                redirected.enter_context(redirect_stderr(log))
-            outcome = self._attempt(config, cell)
-        cell.tell(outcome)
-        logger.info(
-            f"{heading}: {outcome.state} in {duration(time.monotonic() - started)}; {outcome.detail}".rstrip("; ")
-        )
+            # Side by side, progress bars would garble each other.
+            log = self.slots and redirected.enter_context(files.log.open("a", buffering=1, encoding="utf-8"))
+            redirected.enter_context(safe_output(log or sys.stdout, log or sys.stderr))
+            outcome = self._attempt(files, credentials, is_requeued)
+        files.store_outcome(outcome)
+        seconds = time.monotonic() - started
+        logger.info(f"{heading}: {outcome.state} in {duration(seconds)}; {outcome.detail}".rstrip("; "))
 
-    def _attempt(self, config: Config, cell: Cell) -> Outcome:
+    def _attempt(self, files: JobFiles, credentials: Credentials, is_requeued: bool) -> Outcome:
         try:
-            with as_first_read(str(cell.folder)):
-                return self.task(config) or Outcome("finished")
-        except InterventionError as error:
-            return Outcome("failed", str(error))
+            values = credentials.put_back(yaml.safe_load(files.config.read_bytes()))
+            if is_requeued and values.get("fresh"):  # it would start again for ever
+                values["fresh"] = False
+            with within_sweep(self.name):
+                return self.run(self.config_type.parse(values)) or Outcome("finished")
+        except BrokenPipeError:
+            raise
         except Exception as error:
-            with cell.log.open("a", encoding="utf-8") as log:
-                traceback.print_exc(file=log)
+            if isinstance(error.__context__, SystemExit):  # an import that SIGTERM interrupted
+                raise SystemExit(error.__context__.code) from None
+            if sentence := explanation(error):
+                return Outcome("failed", sentence)
+            with files.log.open("a", encoding="utf-8", errors="backslashreplace") as log:
+                log.write(redact(traceback.format_exc()))
             first_line = str(error).strip().partition("\n")[0]
-            return Outcome("failed", f"{type(error).__name__}: {first_line} (see {cell.log})")
+            return Outcome("failed", f"{type(error).__name__}: {first_line} (see {files.log})")
         except SystemExit as stop:  # a subclass may not survive the way back from a worker
             raise SystemExit(stop.code) from None

@@ -1,76 +1,106 @@
-"""What Hydra's launchers need in order to run long jobs safely."""
+"""Starts a sweep's jobs where `hydra/launcher` says: here, in workers of this host, or through a Hydra plugin."""
 
-from collections.abc import Iterator
-from concurrent.futures import BrokenExecutor
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import nullcontext
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.plugins import Plugins
+from hydra.core.utils import env_override, setup_globals
+from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-from lightning_interventions.experiments.common.checks import Config
+from lightning_interventions._compat.hydra import hydra_callbacks, waiting_for_every_submitit_job
+from lightning_interventions.errors import InterventionError
+from lightning_interventions.experiments.common.hydra_job import run_as_hydra_job
+from lightning_interventions.experiments.common.hydra_values import as_written, uninterpolated
+from lightning_interventions.experiments.common.parallel import run_in_parallel
 
+from .credentials import Credentials
+from .job import JobRunner
 from .slots import WorkerSlots, share_host
 
-# For each launcher, the values that replace the plugin's own defaults: (its default, ours).
+# For a launcher, the values that replace its own defaults: (its default, ours).
 DEFAULTS: dict[str, dict[str, tuple[Any, Any]]] = {
     # A job that outlasts its time limit saves, and must be requeued.
     "SlurmLauncher": {"max_num_timeout": (0, 1000)},
-    # Every job starts at once, so the wait for a seat counts against its hour.
+    # Every job starts at once, so the wait for a slot counts against its hour.
     "LocalLauncher": {"timeout_min": (60, 60 * 24 * 365)},
-    # Quick skips would teach joblib to hand one worker a long run of real jobs.
-    "JoblibLauncher": {"batch_size": ("auto", "1")},
 }
 
 
-class ComposedAlready:
-    """Stands in for the config loader, with which a launcher would read the config files again for each job."""
+class Launcher:
+    """`config` is Hydra's, without credentials."""
+
+    def __init__(self, config: DictConfig) -> None:
+        self.config, options = config, config.hydra.launcher
+        self.name = str(options["_target_"]).rpartition(".")[2]
+        keys = (each.partition("=")[0].lstrip("+") for each in as_written(config.hydra.overrides.hydra))
+        typed = {key.removeprefix("hydra.launcher.") for key in keys if key.startswith("hydra.launcher.")}
+        for key, (theirs, ours) in DEFAULTS.get(self.name, {}).items():
+            if options[key] == theirs and key not in typed:
+                options[key] = ours
+        if self.name == "JoblibLauncher" and (idle := sorted(typed - {"n_jobs"})):
+            raise InterventionError(f"hydra.launcher.{idle[0]} would have no effect: joblib takes only n_jobs here.")
+
+    @property
+    def is_on_this_host(self) -> bool:
+        return self.name in ("BasicLauncher", "JoblibLauncher", "LocalLauncher")
+
+    def slots(self, configs: Sequence[Any], lock_folder: Path) -> WorkerSlots | None:
+        """None unless the jobs have processes of their own on this host."""
+        if self.name == "LocalLauncher":
+            return share_host(configs, None, lock_folder)
+        if self.name != "JoblibLauncher":
+            return None
+        slots = share_host(configs, max(self.config.hydra.launcher.n_jobs, 0) or None, lock_folder)
+        return slots if len(slots) > 1 else None
+
+    def launch(self, runner: JobRunner, labels: list[str], credentials: Credentials) -> None:
+        """Run a job for each label, and wait for all of them, even if the processes of some are killed."""
+        self.config.hydra.sweep.dir = uninterpolated(str(runner.folder))
+        callbacks = hydra_callbacks(self.config)
+        callbacks.on_multirun_start(config=self.config, config_name=self.config.hydra.job.config_name)
+        if self.name in ("BasicLauncher", "JoblibLauncher"):
+            job = partial(_run_here, runner, self.config, callbacks, credentials)
+            list(run_in_parallel(job, list(enumerate(labels)), len(runner.slots or [None]), if_killed=lambda _: None))
+        else:
+            loader: Any = _ComposedAlready()
+            task = partial(_run_for_plugin, runner)
+            plugin = Plugins.instance().instantiate_launcher(HydraContext(loader, callbacks), task, self.config)
+            is_submitit = self.name in ("LocalLauncher", "SlurmLauncher")
+            with (
+                env_override(credentials.as_variable()),
+                waiting_for_every_submitit_job() if is_submitit else nullcontext(),
+            ):
+                plugin.launch([[label] for label in labels], initial_job_idx=0)
+        callbacks.on_multirun_end(config=self.config, config_name=self.config.hydra.job.config_name)
+
+
+class _ComposedAlready:
+    """Stands in for the config loader, with which a plugin would read the config files again for each job."""
 
     def load_sweep_config(self, master_config: DictConfig, sweep_overrides: list[str]) -> DictConfig:
-        config = deepcopy(master_config)
-        config.hydra.overrides.task = list(sweep_overrides)
+        config, label = deepcopy(master_config), uninterpolated(*sweep_overrides)
+        config.hydra.overrides.task, config.hydra.job.override_dirname = [label], label.replace(" ", ",")
         return config
 
 
-def launcher_name(hydra: DictConfig) -> str:
-    return str(hydra.launcher._target_).rpartition(".")[2]
+def _run_here(
+    runner: JobRunner, main: DictConfig, callbacks: Any, credentials: Credentials, job: tuple[int, str]
+) -> None:
+    index, label = job
+    setup_globals()
+    config = _ComposedAlready().load_sweep_config(main, [label])
+    config.hydra.job.id = config.hydra.job.num = index
+    run = partial(runner, index + 1, label, credentials)
+    run_as_hydra_job(run, config, credentials.environment, callbacks, in_sweep=True)
 
 
-def prepare_launcher(hydra: DictConfig, configs: list[Config], folder: Path) -> WorkerSlots | None:
-    """Adjusts `hydra.launcher`, and returns the seats if jobs are to run side by side on this host."""
-    name, launcher = launcher_name(hydra), hydra.launcher
-    typed = {override.partition("=")[0].lstrip("+") for override in hydra.overrides.hydra}
-    for key, (theirs, ours) in DEFAULTS.get(name, {}).items():
-        if launcher[key] == theirs and f"hydra.launcher.{key}" not in typed:
-            launcher[key] = ours
-    if name == "LocalLauncher":
-        return share_host(configs, None, folder)
-    if name != "JoblibLauncher":
-        return None
-    seats = share_host(configs, launcher.n_jobs if launcher.n_jobs > 0 else None, folder)
-    launcher.n_jobs = len(seats.visibilities)
-    return seats if launcher.n_jobs > 1 else None  # joblib runs a lone worker's jobs in this process
-
-
-@contextmanager
-def outliving_crashes(hydra: DictConfig) -> Iterator[None]:
-    """Lets a launch return although a job's process was killed, for want of memory say."""
-    if launcher_name(hydra) not in ("LocalLauncher", "SlurmLauncher"):
-        with suppress(BrokenExecutor):
-            yield
-        return
-    from submitit import Job
-    from submitit.core.utils import UncompletedJobError
-
-    results = Job.results
-
-    def results_or_none(job: Any) -> list[Any]:
-        try:
-            return results(job)
-        except UncompletedJobError:  # the launcher would stop waiting for the other jobs
-            return [None]
-
-    with patch.object(Job, "results", results_or_none):
-        yield
+def _run_for_plugin(runner: JobRunner, _: DictConfig) -> None:
+    hydra, credentials = HydraConfig.get(), Credentials.from_variable()
+    with env_override(credentials.environment):
+        runner(hydra.job.num + 1, hydra.overrides.task[0], credentials)

@@ -1,139 +1,124 @@
 """Checks all of a sweep's jobs, launches them, and tells what came of each."""
 
-import signal
+import math
+import shutil
 from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import islice, product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.plugins import Plugins
-from hydra.types import HydraContext
-from omegaconf import DictConfig
 
-from lightning_interventions.console import logger
-from lightning_interventions.errors import EXIT_FAILED, EXIT_INTERRUPTED, InterventionError
-from lightning_interventions.experiments.common.checks import Config
-from lightning_interventions.experiments.common.hydra_values import resolved, uninterpolated
-from lightning_interventions.files import atomic_write, require_writable
+from lightning_interventions.console import counted, logger
+from lightning_interventions.errors import EXIT_FAILED, InterventionError
+from lightning_interventions.experiments.common.command import Outcome
+from lightning_interventions.experiments.common.composition import Composer
+from lightning_interventions.experiments.common.hydra_values import job_environment, without_credentials
+from lightning_interventions.experiments.common.output_folder import OutputFolder
+from lightning_interventions.redaction import redact_override
 from lightning_interventions.report.blocks import Table
 from lightning_interventions.report.tables import as_csv, as_text
 
-from .job import NOT_STARTED, STARTED, Cell, CellRunner, Outcome, Task
-from .launchers import ComposedAlready, launcher_name, outliving_crashes, prepare_launcher
+from .credentials import Credentials
+from .job import NOT_STARTED, SCRATCH, STARTED, JobFiles, JobRunner
+from .launchers import Launcher
 
-MAX_CELLS = 100_000
-Job = tuple[str, ...]
-"""A job's overrides."""
+MAX_JOBS = 100_000
+OUTCOMES = "cells.csv"
+
+
+class Job(NamedTuple):
+    label: str
+    config: Any
 
 
 class Sweep:
-    """Stands in for Hydra's sweeper, which stops at the first failure and says nothing of the other jobs."""
+    """Takes the place of Hydra's sweeper, which stops at the first failure and says nothing of the other jobs.
 
-    def __init__(self, check: Callable[[Config], None], task: Task) -> None:
-        self.check, self.task = check, task
-        self.status = 0
-        """The command's exit status."""
+    Making one composes and checks every job's config, and writes nothing.
+    """
 
-    def attach(self, hydra_context: HydraContext, task_function: object, config: DictConfig) -> "Sweep":
-        if config.hydra.sweeper._target_ != f"{BasicSweeper.__module__}.{BasicSweeper.__name__}":
-            raise InterventionError("A sweep runs over lists of values: leave hydra/sweeper as it is.")
-        self.context, self.config = hydra_context, config
-        return self
-
-    def sweep(self, arguments: list[str]) -> None:
-        configs = {job: self._compose(job) for job in self._expand(arguments)}
-        for config in configs.values():
-            self.check(config)
-        hardware, *others = (config.get("hardware", {}) for config in configs.values())
-        if hardware.get("devices", 1) != 1 or any(other != hardware for other in others):
+    def __init__(self, composer: Composer) -> None:
+        with composer.explaining_errors():
+            self.folder = Path(composer.main.hydra.sweep.dir).expanduser().absolute()
+            self._environment = job_environment(composer.main)
+            combinations = _combinations(composer)
+        configs = [composer.job_config(overrides) for overrides in combinations]
+        self.jobs = list(map(Job, _labels(combinations), configs))
+        hardware, *others = (getattr(config, "hardware", None) for config in configs)
+        if hardware and (hardware.devices != 1 or any(other != hardware for other in others)):
             raise InterventionError("A sweep gives each run one device: choose one hardware, with hardware.devices=1.")
-        self.run(configs, _labels(list(configs)))
+        with composer.explaining_errors():
+            self.launcher = Launcher(without_credentials(composer.main))
 
-    def run(self, configs: dict[Job, Config], labels: dict[Job, str]) -> None:
-        if any(config["out"] is not None for config in configs.values()):
-            raise InterventionError("A sweep's runs cannot share out=: use runs= for their parent folder.")
-        self.launch(configs, labels, Path(self.config.hydra.sweep.dir).expanduser().absolute())
-
-    def launch(self, configs: dict[Job, Config], labels: dict[Job, str], folder: Path) -> None:
-        seats = prepare_launcher(self.config.hydra, list(configs.values()), folder)
-        require_writable(folder)
-        self.config.hydra.sweep.dir = uninterpolated(str(folder))
-        cells = {job: Cell(labels[job], number, folder) for number, job in enumerate(configs, 1)}
-        for job, cell in cells.items():
-            cell.config.write_text(yaml.safe_dump(configs[job], sort_keys=False), encoding="utf-8")
-        if seats or launcher_name(self.config.hydra) == "SlurmLauncher":
-            share = f", {len(seats.visibilities)} at a time on {seats.threads} thread(s) each" if seats else ""
-            logger.info(f"Running {len(cells)} job(s){share}; their logs are in {folder}")
-        runner = CellRunner(self.task, cells, seats)
-        loader: Any = ComposedAlready()
-        context = HydraContext(loader, self.context.callbacks)
-        launcher = Plugins.instance().instantiate_launcher(context, runner, self.config)
-        _forget(cells)
-        # During a fit, the strategy takes both signals over in order to save first.
-        handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
-        try:
-            self._launch_until_done(launcher, cells, folder)
-        except (KeyboardInterrupt, SystemExit) as stop:
-            self.status = getattr(stop, "code", None) or EXIT_INTERRUPTED
-        finally:
-            signal.signal(signal.SIGTERM, handler)
-        self._conclude(cells, folder)
-
-    def _compose(self, job: Job) -> Config:
-        return resolved(self.context.config_loader.load_sweep_config(self.config, list(job)))
-
-    def _expand(self, arguments: list[str]) -> list[Job]:
-        from_config = [f"{key}={value}" for key, value in (self.config.hydra.sweeper.params or {}).items()]
-        overrides = OverridesParser.create(self.context.config_loader).parse_overrides([*from_config, *arguments])
-        count = 1
-        for override in {override.get_key_element(): override for override in overrides}.values():
-            if override.is_discrete_sweep():
-                count *= sum(1 for _ in zip(range(MAX_CELLS + 1), override.sweep_iterator(), strict=False))
-        if not 0 < count <= MAX_CELLS:
-            raise InterventionError(f"A sweep takes from 1 to {MAX_CELLS:,} jobs: check its lists and ranges.")
-        (jobs,) = BasicSweeper.split_arguments(overrides, max_batch_size=None)
-        return list(map(tuple, jobs))
-
-    def _launch_until_done(self, launcher: Any, cells: dict[Job, Cell], folder: Path) -> None:
-        def launch(jobs: list[Job]) -> list[Job]:
-            """Returns the jobs whose processes died under them."""
-            with outliving_crashes(self.config.hydra):
-                launcher.launch(list(map(list, jobs)), 0)
-            return [job for job in jobs if cells[job].outcome() == STARTED]
-
-        is_one_pool, waiting = launcher_name(self.config.hydra) == "JoblibLauncher", list(cells)
-        while waiting:
-            dead = launch(waiting)
-            if is_one_pool and len(dead) > 1:  # one worker's death ends them all, so try each alone
-                dead = [job for job in dead if launch([job])]
-            for job in dead:
-                cells[job].tell(Outcome("failed", "Its process was killed or cancelled; was memory short?"))
-            left = [job for job in waiting if cells[job].outcome() == NOT_STARTED]
-            if left == waiting or not is_one_pool:
-                for job in left:
-                    cells[job].tell(Outcome("failed", f"Its process ended before the job began (see {folder})."))
-                return
-            waiting = left
-
-    def _conclude(self, cells: dict[Job, Cell], folder: Path) -> None:
-        table = Table("cells", ("cell", "outcome", "detail"), [(c.label, *c.outcome()) for c in cells.values()])
-        with atomic_write(folder / "cells.csv") as file:
-            file.write(as_csv(table))
-        _forget(cells)
-        counts = Counter(row[1] for row in table.rows)
-        print(f"\n{as_text(table)}\n\n{', '.join(f'{count} {state}' for state, count in counts.items())}")
-        self.status = self.status or (EXIT_FAILED if counts["failed"] else 0)
+    def launch(self, run: Callable[[Any], Outcome | None], jobs: Sequence[Job], path: Path) -> int:
+        """Call `run` with each job's config, keep the logs and the table in `path`, and return the exit status."""
+        slots = self.launcher.slots([job.config for job in jobs], path / SCRATCH)
+        files, credentials = [JobFiles(path, index + 1) for index in range(len(jobs))], Credentials(self._environment)
+        with OutputFolder(path).locked() as folder:
+            folder.require_free([OUTCOMES, *(file.name for each in files for file in (each.config, each.log))])
+            shutil.rmtree(scratch := path / SCRATCH, ignore_errors=True)
+            scratch.mkdir()
+            for job, each in zip(jobs, files, strict=True):
+                values = credentials.take_out(job.config.values())
+                folder.write(each.config.name, yaml.safe_dump(values, sort_keys=False).encode())
+                folder.reserve(each.log.name)
+            if slots or not self.launcher.is_on_this_host:
+                share = f", {len(slots)} at a time on {counted(slots.threads, 'thread')} each" if slots else ""
+                logger.info(f"Running {counted(len(jobs), 'job')}{share}; their logs are in {path}")
+            runner = JobRunner(run, type(jobs[0].config), path, len(jobs), slots)
+            try:
+                self.launcher.launch(runner, [job.label for job in jobs], credentials)
+                _fail_unended(files)
+            finally:  # also after Ctrl-C or SIGTERM
+                counts = _conclude(
+                    folder, [(job.label, *each.outcome()) for job, each in zip(jobs, files, strict=True)]
+                )
+                if self.launcher.is_on_this_host or not counts[STARTED.state] + counts[NOT_STARTED.state]:
+                    shutil.rmtree(scratch, ignore_errors=True)  # a cluster's jobs outlive this command
+        return EXIT_FAILED if counts["failed"] else 0
 
 
-def _forget(cells: dict[Job, Cell]) -> None:
-    for cell in cells.values():
-        cell.note.unlink(missing_ok=True)
+def _combinations(composer: Composer) -> list[tuple[str, ...]]:
+    """Each job's overrides."""
+    sweeper = composer.main.hydra.sweeper
+    if not sweeper["_target_"].endswith(".BasicSweeper"):
+        raise InterventionError("A sweep runs over lists of values: leave hydra/sweeper as it is.")
+    choices: dict[str, list[str]] = {}
+    from_config = [f"{key}={value}" for key, value in (sweeper.params or {}).items()]
+    for override in composer.parse([*from_config, *composer.overrides]):
+        key = override.get_key_element()
+        if not override.is_sweep_override():
+            choices[key] = [str(override.input_line)]
+        elif override.is_discrete_sweep():
+            values = islice(override.sweep_string_iterator(), MAX_JOBS + 1)
+            choices[key] = [f"{key}={value}" for value in dict.fromkeys(values)]
+        else:
+            raise InterventionError(f"A sweep cannot run over an interval: give {key} a list or a range.")
+    if not 0 < math.prod(map(len, choices.values())) <= MAX_JOBS:
+        raise InterventionError(f"A sweep takes from 1 to {MAX_JOBS:,} jobs: check its lists and ranges.")
+    return list(product(*choices.values()))
 
 
-def _labels(jobs: Sequence[Job]) -> dict[Job, str]:
+def _labels(combinations: Sequence[tuple[str, ...]]) -> list[str]:
     """Each job by the overrides that tell it from the others."""
-    shared = set(jobs[0]).intersection(*jobs) if len(jobs) > 1 else set()
-    return {job: " ".join(override for override in job if override not in shared) or "the defaults" for job in jobs}
+    shared = set(combinations[0]).intersection(*combinations) if len(combinations) > 1 else set()
+    own = ([redact_override(each) for each in overrides if each not in shared] for overrides in combinations)
+    return [" ".join(overrides) or "the defaults" for overrides in own]
+
+
+def _fail_unended(files: Sequence[JobFiles]) -> None:
+    for each in files:
+        if (outcome := each.outcome()) == STARTED:
+            each.store_outcome(Outcome("failed", "Its process was killed or cancelled; was memory short?"))
+        elif outcome == NOT_STARTED:
+            each.store_outcome(Outcome("failed", f"Its process ended before the job began (see {each.folder})."))
+
+
+def _conclude(folder: OutputFolder, rows: list[tuple[str, str, str]]) -> Counter[str]:
+    folder.write(OUTCOMES, as_csv(Table("cells", ("cell", "outcome", "detail"), rows)))
+    counts = Counter(state for _, state, _ in rows)
+    table = as_text(Table("jobs", ("job", "outcome", "detail"), rows))
+    print(f"\n{table}\n\n{', '.join(f'{count} {state}' for state, count in counts.items())}")
+    return counts

@@ -1,5 +1,7 @@
 """`interventions train`."""
 
+from collections.abc import Callable
+
 from lightning_interventions.console import is_first_rank, quiet_lightning
 from lightning_interventions.experiments.common.command import Command, Outcome
 
@@ -8,13 +10,13 @@ from .formats import CHECKPOINT, MANIFEST, METRICS, RECORD, TENSORBOARD
 from .summary import summary
 
 
-def run(config: TrainConfig) -> Outcome:
+def run(config: TrainConfig, before_record: Callable[[], None] = lambda: None) -> Outcome:
     from .run import train
 
     quiet_lightning()
     folder = config.run_folder()
     had_ended = (folder / RECORD.name).exists() and not config.fresh
-    record = train(config)
+    record = train(config, before_record=before_record)
     if is_first_rank():
         print(summary(record, folder))
     if record["status"] != "finished":

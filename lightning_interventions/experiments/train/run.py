@@ -1,6 +1,6 @@
 """One training run, from its config to its record."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
 
@@ -38,10 +38,13 @@ from .record import make_manifest, make_record
 from .rerun import RunCheckpointIO, earlier_run, require_no_stranded_run, resumed
 
 
-def train(config: TrainConfig, observers: Sequence[Callback] = ()) -> Content:
+def train(
+    config: TrainConfig, observers: Sequence[Callback] = (), before_record: Callable[[], None] = lambda: None
+) -> Content:
     """Start, resume or skip the run that `config` describes, and return its record.
 
-    `observers` are extra callbacks that watch the run and must not change it.
+    `observers` are extra callbacks that watch the run and must not change it. `before_record` is called when the
+    training and the test have ended, just before the record is stored.
     """
     rule, callbacks, path = build_rule(config), build_callbacks(config), config.run_folder()
     # Under DDP the first process prepares the folder, and then starts the others with the same command.
@@ -84,6 +87,7 @@ def train(config: TrainConfig, observers: Sequence[Callback] = ()) -> Content:
                 record = _run(config, manifest, folder, hardware, datamodule, rule, [*callbacks, *observers])
             except torch.OutOfMemoryError as error:
                 raise InterventionError(f"{hardware} ran out of memory: lower batch_size or data.size.") from error
+        before_record()
         return folder.write_json(RECORD, record) if is_first else record
 
 

@@ -5,16 +5,14 @@ from typing import Any
 from lightning_interventions.report.blocks import Table, Verdict
 from lightning_interventions.report.tables import as_text
 
-FORMAT_VERSION = 1
-GATE = "gate.json"
 RELATIONS = {"at_least": ">=", "at_most": "<=", "exactly": "=="}
 MAX_LINES = 20
 
 
 def verdict(result: dict[str, Any]) -> Verdict:
     grid, failing = result["grid"], sum(clause["state"] == "fails" for clause in result["clauses"])
-    cells = len(grid["methods"]) * len(grid["depths"]) * len(grid["seeds"])
-    facts = [f"{result['records']} of {cells} records", f"{len(result['faults'])} fault(s)"]
+    runs = len(grid["methods"]) * len(grid["depths"]) * len(grid["seeds"])
+    facts = [f"{result['records']} of {runs} records", f"{len(result['faults'])} fault(s)"]
     if result["kind"] != "frozen stage":
         facts.append(f"{failing} of {len(result['clauses'])} clauses fail")
     label = {

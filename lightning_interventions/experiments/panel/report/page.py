@@ -1,24 +1,21 @@
-"""The page of a panel, or of a sweep of training runs, from its `gate.json`."""
+"""The page of a panel, or of a sweep of training runs, from the gate's result."""
 
 import statistics
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from lightning_interventions.files import read_json
 from lightning_interventions.report.blocks import Block, Figure, Heading, Page, Table, Text
 
 from . import figures as panel_figures
-from .gate_text import FORMAT_VERSION, GATE, clause_table, fault_table, verdict
+from .gate_text import clause_table, fault_table, verdict
 
 TITLES = {"protocol": "Protocol panel", "frozen stage": "Frozen stage", "exploratory": "Exploratory panel"}
 
 
-def page(folder: Path) -> Page:
-    result = read_json(folder / GATE, FORMAT_VERSION)
+def page(result: dict[str, Any], name: str) -> Page:
     blocks: list[Block] = [verdict(result), Text(_provenance(result))]
     faults = fault_table(result)
-    rows = faults.rows or [("none", "Every cell has one sound record.")]
+    rows = faults.rows or [("none", "Every run has one valid record.")]
     blocks += [Heading("Faults and missing cells"), replace(faults, rows=rows)]
     if result["groups"]:
         blocks += _results(result)
@@ -27,7 +24,7 @@ def page(folder: Path) -> Page:
         table = Table("departures", ("departure", "records"), list(departures.items()))
         blocks += [Heading("Departures from the protocol"), table]
     title = TITLES[result["kind"]]
-    return Page(f"{title}: {folder.absolute().name}", [_labelled(block, result["kind"], title) for block in blocks])
+    return Page(f"{title}: {name}", [_labelled(block, result["kind"], title) for block in blocks])
 
 
 def _labelled(block: Block, kind: str, title: str) -> Block:
@@ -85,7 +82,7 @@ def _costs(groups: list[dict[str, Any]]) -> Table:
     rows = [(*(g[key] for key in keys), g["peak_memory_bytes"] and g["peak_memory_bytes"] / 2**30) for g in groups]
     header = ("method", "depth", "protocol's MACs", "MACs executed", "projection operations", "seconds", "peak GiB")
     formats = ("", "", ".3e", ".3e", ".3e", ".0f", ".2f")
-    return Table("costs", header, rows, formats, "Means of a run. Time is reported, and never gated.")
+    return Table("costs", header, rows, formats, "Means over the seeds. Time is reported, and never gated.")
 
 
 def _spread(values: list[float]) -> tuple[float | None, ...]:

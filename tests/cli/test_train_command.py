@@ -1,9 +1,8 @@
 import json
 import os
-import subprocess
-import sys
 
 import pytest
+from cli_support import jobs
 from PIL import Image
 from run_support import ROOT, TINY, command
 
@@ -22,13 +21,13 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
     [
         (["depth=21"], "depth must be 6n+2 (8, 14, 20"),
         (["method=hebb"], "Unknown method 'hebb': choose one of bp, dfa, dynamic,"),
-        (["epochs=-3"], "epochs must be a whole number of at least 1, not -3."),
+        (["epochs=-3"], "epochs must be a whole number from 1 to 1,000,000,000,000, not -3."),
         (["execution=fast"], "execution must be one of auto, eager, tuned"),
         (["sead=3"], "Unknown key 'sead': choose from seed."),
         (["+epoch=3"], "Unknown key 'epoch', which would have no effect"),
         (["-m", "depth=8,21"], "depth must be"),
-        (["~depth"], "depth must be"),
-        (["~hardware"], "must set hardware.kind"),
+        (["~depth"], "must set depth"),
+        (["~hardware"], "must set hardware"),
         (["hardware=null"], "hardware"),
         (["method=dfa", "method.rule.shared=no"], "shared must be true or false"),
         (["hardware=timan107", "hardware.policy.host=107"], "put 107 in quotes"),
@@ -50,7 +49,7 @@ def test_bad_input_gets_one_sentence(capsys, tmp_path, arguments, sentence):
     said = capsys.readouterr().err
     assert stop.value.code == 2
     assert said.splitlines()[-1].startswith("error: ") and sentence in said.splitlines()[-1]
-    assert all(line.startswith(("Device", "Folder")) for line in said.splitlines()[:-1])
+    assert all(line.startswith(("Device", "Folder", "Data")) for line in said.splitlines()[:-1]), said
     assert not list(tmp_path.rglob("run.json"))
 
 
@@ -64,22 +63,11 @@ def test_paths_work_as_typed(tmp_path, capsys, name):
     assert str(tmp_path / name / "run") in capsys.readouterr().out
 
 
-@pytest.mark.parametrize(("start", "newline"), [("", "\r\n"), ("\ufeff", "\n"), ("---\n", "\n")])
-@pytest.mark.parametrize("defaults", ["", "defaults:\n  - override /data: digits\n"])
-def test_an_experiment_as_people_save_it_applies_or_is_refused(tmp_path, capsys, start, newline, defaults):
-    (tmp_path / "mine" / "experiment").mkdir(parents=True)
-    text = f"{start}# @package _global_\n{defaults}epochs: -1\n"
-    (tmp_path / "mine" / "experiment" / "short.yaml").write_text(text, newline=newline)
-    with pytest.raises(SystemExit):
-        main(["train", "--config-dir", "mine", "experiment=short", "data=digits"])
-    assert ("byte-order mark" if start else "epochs must be") in capsys.readouterr().err
-
-
 def test_the_terminal_sees_the_start_and_the_summary(tmp_path):
     done = command(*SHORT, "method=dynamic", "progress_bar=true", cwd=tmp_path)
     (folder,) = (tmp_path / "runs").iterdir()
     assert done.returncode == 0
-    assert [line.split()[0] for line in done.stderr.splitlines()] == ["Device", "Folder", "Path", "Estimate"]
+    assert [line.split()[0] for line in done.stderr.splitlines()] == ["Device", "Folder", "Data", "Path", "Estimate"]
     for said in ("Epoch 0", "test accuracy", "instruction error", "held", str(folder)):
         assert said in done.stdout
     assert [path.name for path in tmp_path.iterdir()] == ["runs"]
@@ -99,12 +87,12 @@ def test_a_diverged_run_exits_non_zero(capsys):
     assert "diverged" in capsys.readouterr().out
 
 
-def test_a_sweep_gives_each_cell_its_folder_and_the_weights_of_a_lone_run(tmp_path):
+def test_a_sweep_gives_each_job_its_folder_and_the_weights_of_a_lone_run(tmp_path):
     main(["train", "-m", *SHORT, "method=bp,kp", "seed=1,2", "runs=my sweep"])
     main(["train", *SHORT, "method=kp", "seed=2", "out=alone"])
-    cells = [json.loads(path.read_text()) for path in sorted(tmp_path.glob("my sweep/*/record.json"))]
-    assert [(cell["method"], cell["seed"]) for cell in cells] == [("bp", 1), ("bp", 2), ("kp", 1), ("kp", 2)]
-    assert cells[-1]["weights_sha256"] == json.loads((tmp_path / "alone/record.json").read_text())["weights_sha256"]
+    runs = [json.loads(path.read_text()) for path in sorted(tmp_path.glob("my sweep/*/record.json"))]
+    assert [(run["method"], run["seed"]) for run in runs] == [("bp", 1), ("bp", 2), ("kp", 1), ("kp", 2)]
+    assert runs[-1]["weights_sha256"] == json.loads((tmp_path / "alone/record.json").read_text())["weights_sha256"]
 
 
 def test_a_users_rule_and_a_change_to_it(tmp_path):
@@ -117,7 +105,7 @@ def test_a_users_rule_and_a_change_to_it(tmp_path):
     for text in (source, source.replace("/ 2", "/ 2.5")):
         (tmp_path / "my_rule.py").write_text(text)
         arguments = ("--config-dir", "my_conf", *SHORT, "method=halved")
-        statuses.append(command(*arguments, cwd=tmp_path, env=os.environ | {"PYTHONPATH": "."}))
+        statuses.append(command(*arguments, cwd=tmp_path, env=os.environ | {"PYTHONPATH": f".{os.pathsep}{ROOT}"}))
     assert statuses[0].returncode == 0 and "halved, ResNet-8" in statuses[0].stdout
     assert statuses[1].returncode == 2 and "source code has changed" in statuses[1].stderr
 
@@ -130,18 +118,23 @@ def test_two_processes_share_each_batch(tmp_path):
     assert done.stdout.count("test accuracy") == 1
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["train", "--help"], ["train", "depth=3"], ["train", "metod=kp"]])
-def test_help_and_typos_import_no_torch(arguments):
-    python = [sys.executable, "-X", "importtime", "-m", "lightning_interventions"]
-    done = subprocess.run([*python, *arguments], cwd=ROOT, capture_output=True, text=True)
-    assert done.returncode == (0 if "--help" in arguments else 2)
-    assert "lightning_interventions" in done.stderr and "torch" not in done.stderr
+@pytest.mark.parametrize(
+    ("command", "key"),
+    [
+        ("panel", "prerequisites"),
+        ("panel", "frozen"),
+        ("study", "data.root"),
+        ("repair", "machine"),
+        ("repair", "traces"),
+    ],
+)
+def test_every_commands_paths_are_taken_as_typed(capsys, command, key):
+    main([command, f"++{key}=é [1], (x)?", "--cfg", "job"])
+    assert "é [1], (x)?" in capsys.readouterr().out
 
 
-def test_a_reader_that_leaves_early_gets_no_traceback(tmp_path):
-    reading, writing = os.pipe()
-    os.close(reading)
-    arguments = [sys.executable, "-u", "-m", "lightning_interventions", "train", "--help"]
-    done = subprocess.run(arguments, stdout=writing, stderr=subprocess.PIPE, cwd=tmp_path)
-    os.close(writing)
-    assert (done.returncode, done.stderr) == (141, b"")
+def test_a_sweep_takes_a_list_of_paths_but_a_url_whole():
+    configs = jobs("-m", "network.file=a b.csv,c (2).csv", command="quantum")
+    assert [config.network.file for config in configs] == ["a b.csv", "c (2).csv"]
+    (config,) = jobs("-m", "data.url=https://example.invalid/a?b=1,2&c=%3D")
+    assert config.data.url == "https://example.invalid/a?b=1,2&c=%3D"

@@ -8,34 +8,25 @@ import time
 
 import psutil
 import pytest
+from cli_support import jobs
 from hydra import compose, initialize_config_module
 from pytorch_lightning import Callback
 from run_support import ROOT, TINY, command, tiny_run
 
 from lightning_interventions.cli import main
+from lightning_interventions.errors import InterventionError
 from lightning_interventions.experiments.common import provenance as source
 from lightning_interventions.experiments.common.data import DigitsConfig
-from lightning_interventions.experiments.sweep.launchers import prepare_launcher
+from lightning_interventions.experiments.sweep.launchers import Launcher
 
 SHORT = [*TINY, "epochs=2"]
 PARALLEL = ["joblib", "submitit_local"]
-# Two seats, however many cores the machine has.
-TWO_CORES = (
-    "import joblib, runpy, sys; joblib.cpu_count = lambda: 2; runpy.run_path(sys.argv.pop(1), run_name='__main__')"
-)
 
 
 def start(folder, launcher, *arguments, **environment):
-    script = [
-        sys.executable,
-        "-c",
-        TWO_CORES,
-        ROOT / "tests/sweep_project.py",
-        f"hydra/launcher={launcher}",
-        *arguments,
-    ]
+    script = [sys.executable, ROOT / "tests/sweep_project.py", f"hydra/launcher={launcher}", *arguments]
     variables = {key: value for key, value in os.environ.items() if key != "OMP_NUM_THREADS" or launcher == "basic"}
-    variables |= {"PYTHONPATH": str(ROOT / "tests")} | environment
+    variables |= {"PYTHONPATH": os.pathsep.join(map(str, [ROOT, ROOT / "tests"]))} | environment
     return subprocess.Popen(
         script, cwd=folder, env=variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     )
@@ -65,7 +56,7 @@ def wait_until(condition):
 
 
 @pytest.mark.parametrize("launcher", ["basic", *PARALLEL])
-def test_failed_cells_stop_no_other_and_each_cause_is_told(tmp_path, launcher):
+def test_failed_jobs_stop_no_other_and_each_cause_is_told(tmp_path, launcher):
     killed = [] if launcher == "basic" else [3]
     seeds = ",".join(map(str, [*killed, 1, 10, 2, 11]))
     sweep = start(tmp_path, launcher, f"seed={seeds}", "runs=my runs é", "epochs=${depth}")
@@ -99,21 +90,21 @@ def test_a_stopped_sweep_exits_non_zero_and_leaves_no_worker(tmp_path, launcher,
     sweep.send_signal(number)
     sweep.communicate()
     wait_until(lambda: all(not each.is_running() or each.status() == psutil.STATUS_ZOMBIE for each in workers))
-    assert sweep.returncode != 0
+    assert sweep.returncode == (143 if number == signal.SIGTERM else -number)
     if number == signal.SIGTERM:
         assert sorted(states(tmp_path)) == ["interrupted"] * len(workers) + ["not started"] * (3 - len(workers))
 
 
 @pytest.mark.parametrize(("launcher", "extra"), [("joblib", ["hydra.launcher.n_jobs=8"]), ("submitit_local", [])])
-def test_parallel_jobs_get_cards_5_and_7_and_never_share_one(tmp_path, launcher, extra):
+def test_parallel_jobs_get_gpus_5_and_7_and_never_share_one(tmp_path, launcher, extra):
     sweep = start(tmp_path, launcher, "seed=100,101,102", *extra, FAKE_HOST="1")
     said, _ = sweep.communicate()
     assert sweep.returncode == 0 and "2 at a time" in said, said
-    used = [path.name.split("-")[1] for path in tmp_path.glob("card-*")]
+    used = [path.name.split("-")[1] for path in tmp_path.glob("gpu-*")]
     assert len(used) == 3 and set(used) == {"5", "7"}
 
 
-def test_without_a_policy_each_worker_gets_one_of_the_visible_cards(tmp_path):
+def test_without_a_policy_each_worker_gets_one_of_the_visible_gpus(tmp_path):
     sweep = start(tmp_path, "submitit_local", "seed=5", "depth=8,14", CUDA_VISIBLE_DEVICES="2,3")
     wait_until(lambda: len(starts(tmp_path)) == 2)
     sweep.kill()
@@ -124,13 +115,13 @@ def test_without_a_policy_each_worker_gets_one_of_the_visible_cards(tmp_path):
 @pytest.mark.parametrize(("typed", "requeues"), [([], 1000), (["hydra.launcher.max_num_timeout=0"], 0)])
 def test_a_slurm_job_outlives_its_time_limit_unless_told_not_to(tmp_path, typed, requeues):
     with initialize_config_module("lightning_interventions.conf", version_base="1.3"):
-        hydra = compose("train", ["hydra/launcher=submitit_slurm", *typed], return_hydra_config=True).hydra
-    assert prepare_launcher(hydra, [], tmp_path) is None
-    assert hydra.launcher.max_num_timeout == requeues
+        config = compose("train", ["hydra/launcher=submitit_slurm", *typed], return_hydra_config=True)
+    assert Launcher(config).slots([], tmp_path) is None
+    assert config.hydra.launcher.max_num_timeout == requeues
 
 
 @pytest.mark.parametrize("launcher", PARALLEL)
-def test_real_cells_in_parallel_give_a_lone_runs_weights(tmp_path, launcher):
+def test_real_jobs_in_parallel_give_a_lone_runs_weights(tmp_path, launcher):
     done = command("-m", f"hydra/launcher={launcher}", *SHORT, "method=dynamic", "lr=0.03,1e30,0.01", cwd=tmp_path)
     assert done.returncode == 1 and states(tmp_path) == ["finished", "failed", "finished"], done.stderr
     assert "Diverged" in done.stdout and "Device" not in done.stderr
@@ -145,12 +136,12 @@ def test_run_again_it_skips_what_finished_and_resumes_the_rest(tmp_path, monkeyp
     monkeypatch.setattr(DigitsConfig, "load", lambda self: loads.append(1) or load(self))
     arguments = ["train", "-m", *SHORT, "seed=1,2,3"]
 
-    def stop_in_the_second_cell(self, trainer, *_):
+    def stop_in_the_second_job(self, trainer, *_):
         if trainer.datamodule.seed == 2 and trainer.global_step == 7:
             signal.raise_signal(signal.SIGTERM)
 
     with monkeypatch.context() as patched, pytest.raises(SystemExit) as stop:
-        patched.setattr(Callback, "on_before_backward", stop_in_the_second_cell)
+        patched.setattr(Callback, "on_before_backward", stop_in_the_second_job)
         main(arguments)
     assert (stop.value.code, states(tmp_path), loads) == (143, ["finished", "interrupted", "not started"], [1])
     main(arguments)
@@ -166,6 +157,8 @@ def test_run_again_it_skips_what_finished_and_resumes_the_rest(tmp_path, monkeyp
         (["hardware=cpu,any"], "choose one hardware"),
         (["seed=range(10000000)"], "100,000 jobs"),
         (["depth=8,9"], "6n+2"),
+        (["lr=interval(0,1)"], "a list or a range"),
+        (["hydra/launcher=joblib", "hydra.launcher.verbose=5"], "no effect"),
     ],
 )
 def test_a_bad_sweep_is_refused_before_anything_is_written(tmp_path, monkeypatch, capsys, arguments, sentence):
@@ -175,7 +168,7 @@ def test_a_bad_sweep_is_refused_before_anything_is_written(tmp_path, monkeypatch
     assert stop.value.code == 2 and sentence in capsys.readouterr().err and not list(tmp_path.iterdir())
 
 
-def test_files_edited_during_a_sweep_change_neither_its_later_cells_nor_their_revision(tmp_path, monkeypatch):
+def test_files_edited_during_a_sweep_change_neither_its_later_jobs_nor_their_revision(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (config := tmp_path / "mine/logger/mine.yaml").parent.mkdir(parents=True)
     config.write_text("# @package _global_\nmomentum: 0.5\n")
@@ -194,25 +187,15 @@ def test_files_edited_during_a_sweep_change_neither_its_later_cells_nor_their_re
     assert first["source"] == second["source"]
 
 
-def test_a_real_exploratory_panel_is_labelled_everywhere(tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize("name", ["cells.csv", "2.log", "1.yaml"])
+def test_a_sweep_replaces_its_own_files_but_not_a_users(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
-    grid = ["method=bp,dynamic", "seed=1,2", "exploratory=true", "hydra/launcher=basic", "out=a <b>"]
-    main(["panel", *SHORT, *grid])
-    said, folder = capsys.readouterr(), tmp_path / "a <b>"
-    assert said.err.index("Estimate  about") < said.err.index("started") and "EXPLORATORY" in said.out
-    result = json.loads((folder / "gate.json").read_text())
-    assert (result["kind"], result["verdict"], result["records"], result["faults"]) == ("exploratory", "fail", 4, [])
-    holding = {clause["name"] for clause in result["clauses"] if clause["state"] == "holds"}
-    assert holding >= {"instruction_error", "leakage", "predictor_examples", "neutral_observations"}
-    page = (folder / "report.html").read_text()
-    assert "EXPLORATORY" in page and "<b>" not in page
-    assert all("Exploratory panel" in figure.read_text() for figure in folder.glob("figures/*.svg"))
-    assert len(list(folder.glob("figures/*.pdf"))) == 4
-
-    with pytest.raises(SystemExit):
-        main(["panel", *SHORT, *grid, "lr=0.5"])
-    assert "holds another panel" in capsys.readouterr().err
-
-    next(folder.glob("cells/*bp*seed1*/record.json")).unlink()  # as a panel that is still running looks
-    main(["report", str(folder)])
-    assert "INCOMPLETE (3 of 4" in (folder / "report.html").read_text()
+    (mine := tmp_path / "logs" / name).parent.mkdir()
+    mine.write_text("mine")
+    with pytest.raises(InterventionError, match=name):
+        jobs("-m", "seed=1,2", "hydra.sweep.dir=logs")
+    assert mine.read_text() == "mine"
+    mine.rename(mine.with_name("multirun.yaml"))
+    for seeds in ("seed=1,2", "seed=3,4"):
+        jobs("-m", seeds, "hydra.sweep.dir=logs")
+    assert list(outcomes(tmp_path)) == ["seed=3", "seed=4"] and mine.with_name("multirun.yaml").read_text() == "mine"

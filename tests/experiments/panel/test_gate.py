@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+from cli_support import run_main
 from panel_support import SOURCE, passing_records, record_of, write_panel, write_record
 from run_support import ROOT
 
@@ -11,17 +12,16 @@ from lightning_interventions.cli import main
 from lightning_interventions.experiments.panel.gate import judge
 from lightning_interventions.experiments.panel.report import figures as panel_figures
 from lightning_interventions.experiments.panel.thresholds import thresholds
-from lightning_interventions.experiments.train.protocol import protocol_digest
+from lightning_interventions.experiments.train.protocol import INVARIANT_LIMITS, protocol_digest
 from lightning_interventions.files import json_digest
 
-CELL, NAME = ("bp", 32, 12), "method=bp depth=32 seed=12"
+RUN, NAME = ("bp", 32, 12), "method=bp depth=32 seed=12"
 
 
 def gate(capsys, folder, *options):
-    with pytest.raises(SystemExit) as stop:
-        main(["gate", str(folder), *options])
+    status = run_main("gate", folder, *options)
     said = capsys.readouterr()
-    return stop.value.code, said.out + said.err
+    return status, said.out + said.err
 
 
 def test_a_passing_panel_exits_with_zero_and_imports_no_torch(tmp_path):
@@ -31,22 +31,24 @@ def test_a_passing_panel_exits_with_zero_and_imports_no_torch(tmp_path):
     )
     assert (done.returncode, json.loads(done.stdout)["verdict"]) == (0, "pass")
     assert "scipy" in done.stderr and "torch\n" not in done.stderr and "matplotlib" not in done.stderr
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["cells", "panel.json"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [".interventions-files", "cells", "panel.json"]
 
 
 def test_59_records_are_incomplete(tmp_path, capsys):
     records = passing_records()
-    del records[CELL]
+    del records[RUN]
     status, said = gate(capsys, write_panel(tmp_path, records))
     assert status == 3 and f"missing: {NAME} has no record" in said and "INCOMPLETE (59 of 60" in said
 
 
-def card(**changes):
+def gpu(**changes):
     return lambda record: record["hardware"]["cards"][0].update(changes)
 
 
 def resumed(record, **changes):
-    record["resumes"].append(json.loads(json.dumps({key: record[key] for key in ("hardware", "source")})) | changes)
+    record["resumes"].append(
+        json.loads(json.dumps({key: record[key] for key in ("hardware", "source", "versions")})) | changes
+    )
 
 
 @pytest.mark.parametrize(
@@ -57,8 +59,8 @@ def resumed(record, **changes):
         (lambda r: r["source"].update(dirty=True), f"source: {NAME}: .*dirty"),
         (lambda r: r["source"].update(dirty=None), "neither a git checkout nor an installed package"),
         (lambda r: resumed(r, source=SOURCE | {"dirty": True}), f"source: {NAME}: .*dirty"),
-        (card(name="NVIDIA GeForce GTX 1080 Ti"), f"hardware: {NAME}: .*GTX 1080 Ti at GPU 5"),
-        (card(index=6), f"hardware: {NAME}: .*GTX 1080 at GPU 6"),
+        (gpu(name="NVIDIA GeForce GTX 1080 Ti"), f"hardware: {NAME}: .*GTX 1080 Ti at GPU 5"),
+        (gpu(index=6), f"hardware: {NAME}: .*GTX 1080 at GPU 6"),
         (lambda r: (resumed(r), r["resumes"][0]["hardware"].update(host="other")), "GPU 5 of other"),
         (lambda r: r["hardware"].update(visible_devices=None), "Visibility was not restricted"),
         (lambda r: r["counters"].update(test_evaluations=2), r"Test evaluations +\S+ +2 +== +1 +-1 +FAILS"),
@@ -74,7 +76,7 @@ def resumed(record, **changes):
     ],
 )
 def test_a_record_that_breaks_the_protocol_is_refused_by_name(tmp_path, capsys, change, named):
-    change((records := passing_records())[CELL])
+    change((records := passing_records())[RUN])
     status, said = gate(capsys, write_panel(tmp_path, records))
     assert status == 1 and re.search(named, said), said
 
@@ -86,15 +88,15 @@ def test_the_frozen_records_share_a_revision_of_their_own(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("place", "cell", "named"),
+    ("place", "run", "named"),
     [
-        ("copy", CELL, f"duplicate: {NAME} has two records"),
-        ("cells/bp-32-12/set-aside-1", CELL, f"duplicate: {NAME} has two records"),
+        ("copy", RUN, f"duplicate: {NAME} has two records"),
+        ("cells/bp-32-12/set-aside-1", RUN, f"duplicate: {NAME} has two records"),
         ("pilot", ("bp", 32, 9), "foreign: pilot/record.json is method=bp depth=32 seed=9"),
     ],
 )
-def test_an_extra_record_is_refused(tmp_path, capsys, place, cell, named):
-    write_record(write_panel(tmp_path, passing_records()) / place, record_of(*cell))
+def test_an_extra_record_is_refused(tmp_path, capsys, place, run, named):
+    write_record(write_panel(tmp_path, passing_records()) / place, record_of(*run))
     status, said = gate(capsys, tmp_path)
     assert status == 1 and named in said
 
@@ -104,8 +106,9 @@ def test_an_extra_record_is_refused(tmp_path, capsys, place, cell, named):
     [
         (lambda text: text.replace('"test_accuracy": 0.93', '"test_accuracy": 0.931'), 1, "altered: cells/bp-32-12"),
         (lambda text: text[:500], 1, "unreadable: cells/bp-32-12"),
+        (lambda text: "[" * 9999, 1, "unreadable: cells/bp-32-12"),
         (lambda text: "[]", 1, "unreadable: cells/bp-32-12"),
-        (lambda text: text.replace('"format_version": 1', '"format_version": 2'), 2, "upgrade"),
+        (lambda text: text.replace('"format_version": 2', '"format_version": 9'), 2, "upgrade"),
         (
             lambda text: "\ufeff" + json.dumps(json.loads(text), indent=1, sort_keys=True).replace("\n", "\r\n"),
             0,
@@ -113,7 +116,7 @@ def test_an_extra_record_is_refused(tmp_path, capsys, place, cell, named):
         ),
     ],
 )
-def test_a_records_values_are_sealed_but_not_their_layout(tmp_path, capsys, edit, status, named):
+def test_a_records_checksum_covers_its_values_but_not_their_layout(tmp_path, capsys, edit, status, named):
     path = write_panel(tmp_path, passing_records()) / "cells/bp-32-12/record.json"
     path.write_bytes(edit(path.read_text()).encode())
     found, said = gate(capsys, tmp_path)
@@ -126,7 +129,7 @@ def test_a_records_values_are_sealed_but_not_their_layout(tmp_path, capsys, edit
         ({"thresholds_sha256": "0"}, "thresholds"),
         ({"protocol_sha256": "0"}, "protocol"),
         ({"prerequisites": None}, "prerequisites"),
-        ({"seals": {NAME: "0"}}, "replaced"),
+        ({"checksums": {NAME: "0"}}, "replaced"),
     ],
 )
 def test_a_panel_is_held_to_what_it_declared(tmp_path, changes, kind):
@@ -143,7 +146,8 @@ def test_an_exploratory_panel_never_passes(tmp_path, capsys, kind):
 def test_an_exploratory_panel_cannot_be_relabelled(tmp_path, capsys):
     path = write_panel(tmp_path, passing_records(), "exploratory") / "panel.json"
     path.write_text(path.read_text().replace("exploratory", "protocol"))
-    assert gate(capsys, tmp_path) == (2, f"error: {path} was edited: it does not match its panel_sha256. Restore it.\n")
+    status, said = gate(capsys, tmp_path)
+    assert status == 2 and said.startswith(f"error: {path} was edited or damaged: it does not match its panel_sha256.")
 
 
 def test_a_sweep_over_other_keys_is_analysed_by_variant(tmp_path):
@@ -164,11 +168,15 @@ def test_stored_panels_still_match_the_protocol_and_thresholds():
     assert (protocol_digest()[:16], json_digest(thresholds())[:16]) == ("3e68101111eb378d", "e38c91bd591a9024")
 
 
+def test_a_runs_summary_has_the_gates_limits():
+    assert {name: thresholds()["clauses"][name]["at_most"] for name in INVARIANT_LIMITS} == INVARIANT_LIMITS
+
+
 def test_a_panel_inside_a_folder_of_runs_is_never_pooled_with_them(tmp_path, capsys):
     write_panel(tmp_path / "panel-protocol", passing_records())
     status, said = gate(capsys, tmp_path)
     assert status == 2 and f"such as {tmp_path / 'panel-protocol'}" in said
-    write_record(tmp_path / "pilot", record_of(*CELL))
+    write_record(tmp_path / "pilot", record_of(*RUN))
     said = gate(capsys, tmp_path)[1]
     assert "1 of 1 records, 0 fault(s)" in said and "panels of their own: panel-protocol" in said
 
@@ -179,7 +187,7 @@ def test_a_sweeps_logs_point_to_its_runs(tmp_path, capsys):
 
 
 def test_a_sweep_without_a_method_does_not_fail_that_methods_clauses(tmp_path, capsys):
-    records = {cell: record for cell, record in passing_records().items() if cell[0] in ("bp", "kp")}
+    records = {run: record for run, record in passing_records().items() if run[0] in ("bp", "kp")}
     status, said = gate(capsys, write_panel(tmp_path, records, None))
     assert status == 3 and "FAIL" not in said and "need dfa or dynamic" in said
 
@@ -208,7 +216,7 @@ def test_a_finished_panels_tables_no_longer_list_missing_cells(tmp_path, monkeyp
         "lightning_interventions.experiments.panel.report.page._results", lambda result: []
     )  # slow figures
     records = passing_records()
-    last = records.pop(CELL)
+    last = records.pop(RUN)
     main(["report", str(write_panel(tmp_path, records))])
     assert NAME in (tmp_path / "tables/faults.csv").read_text()
     write_record(tmp_path / "last", last)

@@ -27,8 +27,8 @@ def alignments(records, depth, values):
         records["dynamic", depth, seed]["diagnostics"]["alignment"] = float(value)
 
 
-def one(section, key, value, cell=("dynamic", 32, 13)):
-    return lambda records, past: records[cell][section].update({key: value(past)})
+def one(section, key, value, run=("dynamic", 32, 13)):
+    return lambda records, past: records[run][section].update({key: value(past)})
 
 
 def late_cosine(records, past):

@@ -1,6 +1,7 @@
-"""The protocol's command on a fake of its host. Synthetic records stand in for 200 epochs on a card."""
+"""The protocol's command on a fake of its host. Synthetic records stand in for 200 epochs on a GPU."""
 
 import json
+import os
 import shutil
 import subprocess
 
@@ -10,10 +11,11 @@ from panel_support import FROZEN_SOURCE, SEEDS, SOURCE, record_of, write_record
 
 from lightning_interventions.cli import main
 from lightning_interventions.experiments.common import provenance as source
-from lightning_interventions.experiments.panel import run
-from lightning_interventions.experiments.panel import setup as opening
+from lightning_interventions.experiments.common.composition import Composer
+from lightning_interventions.experiments.panel import run, setup
+from lightning_interventions.experiments.panel.command import PanelCommand
+from lightning_interventions.experiments.panel.gate import judge
 from lightning_interventions.experiments.panel.grid import Position
-from lightning_interventions.experiments.sweep import sweep
 from lightning_interventions.files import lock_folder
 
 START = ["prerequisites=gates.yaml", "frozen=ten", "out=my panel"]
@@ -22,27 +24,31 @@ START = ["prerequisites=gates.yaml", "frozen=ten", "out=my panel"]
 class Lab:
     def __init__(self, monkeypatch, folder, capsys):
         self.host, self.capsys, self.source, self.trained = FakeHost(monkeypatch, folder), capsys, SOURCE, []
-        self.before_a_cell = lambda record: None
+        self.before_a_run = self.around_a_record = lambda _: None
         monkeypatch.chdir(folder)
         monkeypatch.setattr(run, "train_job", self.train)
-        monkeypatch.setattr(run, "estimate_seconds", lambda configs, _: (3600 * len(configs), "a card"))
-        monkeypatch.setattr("lightning_interventions.report.folder.write_report", lambda folder: "report.html")
-        for module in (opening, run):
-            monkeypatch.setattr(module, "source_revision", lambda _: self.source)
+        monkeypatch.setattr(run, "estimate_seconds", lambda configs, _: (3600 * len(configs), "a GPU"))
+        monkeypatch.setattr(PanelCommand, "write_report", lambda *_: "report.html")
+        for module in (setup, run):
+            monkeypatch.setattr(module, "source_revision", lambda: self.source)
         # Composing 60 configs twice a command would be most of these tests' time.
         monkeypatch.setattr(
-            sweep.Sweep, "_compose", lambda own, job, real=sweep.Sweep._compose: _composed(own, job, real)
+            Composer, "job_config", lambda own, job, real=Composer.job_config: _composed(own, job, real)
         )
         (folder / "gates.yaml").write_bytes("\ufeffD4: passed\r\noral_B_R2: passed\r\nnote: 7/10\r\n".encode())
         for method in ("kp", "dynamic"):
             for seed in SEEDS:
                 write_record(folder / "ten" / f"{method}{seed}", record_of(method, 20, seed))
 
-    def train(self, config):
-        record = record_of(*Position.of(config)) | {"source": self.source, "config": config}
-        self.before_a_cell(record)
+    def train(self, config, before_record):
+        record = record_of(*Position.of_config(config)) | {"source": self.source, "config": config.stored()}
+        self.before_a_run(record)
+        config.run_folder().mkdir(parents=True, exist_ok=True)
+        before_record()
+        self.around_a_record("before")
         write_record(config.run_folder(), record)
-        self.trained.append(Position.of(config))
+        self.trained.append(Position.of_config(config))
+        self.around_a_record("after")
 
     def panel(self, *arguments):
         status = 0
@@ -62,7 +68,7 @@ def _composed(own, job, real):
     rest = tuple(each for each in job if each.partition("=")[0] not in axes)
     if rest not in _configs:
         _configs[rest] = real(own, job)
-    return _configs[rest] | axes
+    return _configs[rest].replace(**axes)
 
 
 @pytest.fixture
@@ -70,7 +76,7 @@ def lab(monkeypatch, tmp_path, capsys):
     return Lab(monkeypatch, tmp_path, capsys)
 
 
-def test_the_frozen_stage_then_50_cells_with_a_stop_between_then_a_pass(lab, tmp_path):
+def test_the_frozen_stage_then_50_runs_with_a_stop_between_then_a_pass(lab, tmp_path):
     lab.source = FROZEN_SOURCE
     status, said = lab.panel("prerequisites=gates.yaml", "stage=frozen")
     assert (status, len(lab.trained)) == (0, 10) and "PASS" not in said
@@ -79,13 +85,13 @@ def test_the_frozen_stage_then_50_cells_with_a_stop_between_then_a_pass(lab, tmp
         if len(lab.trained) == 14:
             raise KeyboardInterrupt
 
-    lab.source, lab.before_a_cell = SOURCE, stop_at_the_fifth
+    lab.source, lab.before_a_run = SOURCE, stop_at_the_fifth
     command = ["prerequisites=gates.yaml", "frozen=runs/panel-frozen"]
     status, said = lab.panel(*command)
     assert status == 130 and "60: 10 with a record, 50 to run" in said and "about 50.0 h" in said
     assert "4 finished, 1 interrupted, 45 not started" in said
 
-    lab.before_a_cell = lambda record: None
+    lab.before_a_run = lambda record: None
     status, said = lab.panel(*command)
     assert status == 0 and "Protocol: PASS (60 of 60" in said
     assert len(lab.trained) == len(set(lab.trained)) == 60
@@ -107,13 +113,45 @@ def test_a_failure_is_kept_and_new_code_trains_nothing(lab, tmp_path):
         record |= {"status": "diverged", "reason": "By step 9.", "test_accuracy": None}
         lab.source = SOURCE | {"commit": "9" * 40}
 
-    lab.before_a_cell = diverge_and_commit
+    lab.before_a_run = diverge_and_commit
     status, said = lab.panel(*START)
     assert (status, len(lab.trained)) == (1, 1) and "49 failed" in said and "Protocol: FAIL" in said
     assert lab.panel(*START)[0] == 2
     lab.source = SOURCE
     assert "11 with a record, 49 to run" in lab.panel(*START, "dry_run=true")[1]
     assert len(json.loads((tmp_path / "my panel/panel.json").read_text())["seals"]) == 11
+
+
+@pytest.mark.parametrize(
+    ("moment", "deleted", "is_noticed"),
+    [
+        ("next run", "record.json", True),
+        ("next run", ".", True),
+        ("after", ".", True),
+        ("after", None, False),
+        ("before", None, False),
+    ],
+)
+def test_a_run_that_is_deleted_after_a_kill_is_noticed(lab, tmp_path, moment, deleted, is_noticed):
+    def stop(now):
+        if now == moment or (moment == "next run" and lab.trained and isinstance(now, dict)):
+            raise KeyboardInterrupt
+
+    lab.before_a_run = lab.around_a_record = stop
+    assert lab.panel(*START)[0] == 130
+    (folder,) = tmp_path.glob("my panel/cells/*")
+    if deleted:
+        (shutil.rmtree if deleted == "." else os.remove)(folder / deleted)
+    status, said = lab.panel(*START, "dry_run=true")
+    assert (status, "seed=10 was completed" in said) == (2 * is_noticed, is_noticed)
+    assert bool(judge(tmp_path / "my panel")["faults"]) == is_noticed
+
+
+@pytest.mark.parametrize("name", ["prerequisites.yaml", "gate.json", "report.html"])
+def test_a_panel_does_not_start_over_a_users_file(lab, tmp_path, name):
+    (tmp_path / "my panel").mkdir()
+    (tmp_path / "my panel" / name).write_text("mine")
+    assert (lab.panel(*START)[0], lab.trained, (tmp_path / "my panel" / name).read_text()) == (2, [], "mine")
 
 
 def edit(name, old, new):
@@ -139,7 +177,7 @@ def edit(name, old, new):
         (None, [*START, "seed=10,11"], "seed=10,11, where the protocol has"),
         (None, [*START, "fresh=true"], "never replaces a record"),
         (None, [*START, "resume=true"], "one revision"),
-        (None, ["exploratory=true", "lr=0.1,0.2"], "one cell for each method, depth and seed"),
+        (None, ["exploratory=true", "lr=0.1,0.2"], "one run for each method, depth and seed"),
         (None, [*START, "exploratory=true"], "belong to the protocol"),
     ],
 )
@@ -158,18 +196,18 @@ def test_a_panel_does_not_write_over_a_studys_report(lab, tmp_path):
     assert (status, lab.trained) == (2, []) and "holds study.json" in said
 
 
-def test_a_panel_that_is_running_is_refused_before_any_card_is_asked_for(lab, tmp_path):
+def test_a_panel_that_is_running_is_refused_before_any_gpu_is_asked_for(lab, tmp_path):
     def stop(record):
         raise KeyboardInterrupt
 
-    lab.before_a_cell = stop
+    lab.before_a_run = stop
     lab.panel(*START)
     with lock_folder(tmp_path / "my panel"):
         status, said = lab.panel(*START)
     assert status == 2 and "Another process" in said and "Estimate" not in said
 
 
-def test_a_setting_that_follows_the_seed_is_refused_before_any_cell_runs(tmp_path, capsys):
+def test_a_setting_that_follows_the_seed_is_refused_before_any_run(tmp_path, capsys):
     with pytest.raises(SystemExit):
         main(["panel", "exploratory=true", "method=bp", "depth=8", "epochs=${seed}", f"runs={tmp_path}"])
     assert "differ only in depth and seed, but epochs" in capsys.readouterr().err
