@@ -179,7 +179,7 @@ class StudyConfig(RerunConfig):
     def require_scoring_batches(self, available: int) -> None:
         """Scoring reads the training data once at most. The default stands for all of a shorter loader."""
         for family, keys in self.families.items():
-            asked = keys.get("scoring_batches")
+            asked = keys.get("scoring_batches", 0)
             if asked != defaults()[family].get("scoring_batches") and max(as_list(asked)) > available:
                 raise InterventionError(
                     f"{family}.scoring_batches has no effect above {available}, the number of training batches."

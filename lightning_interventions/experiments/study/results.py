@@ -4,6 +4,7 @@ from typing import Any
 
 from typing_extensions import TypedDict
 
+from lightning_interventions.experiments.common.config import Threads
 from lightning_interventions.experiments.common.stored import JsonFormat
 
 Record = dict[str, Any]
@@ -36,7 +37,7 @@ class _Origin(TypedDict):
     model: str
     examples: _Examples
     source: _Source
-    threads: int
+    threads: Threads
     hardware: _Hardware
     versions: dict[str, str]
 

@@ -6,6 +6,7 @@ from lightning_interventions.errors import InterventionError
 from lightning_interventions.experiments.common.identity import changes, keys_apart_from
 from lightning_interventions.experiments.common.output_folder import OutputFolder
 from lightning_interventions.experiments.common.report_files import PAGE
+from lightning_interventions.experiments.common.stored import reading
 from lightning_interventions.files import json_digest
 
 from .candidate_file import CandidateFile
@@ -23,14 +24,15 @@ class Store:
         self.folder, self.config = folder, config
         folder.require_free([RESULTS.name, PAGE])
         earlier, results = folder.read_json(MANIFEST), folder.read_json(RESULTS)
-        self.manifest = found | {"keys": config.baseline_identity(), "short_names": {}}
+        self.manifest: Record = found | {"keys": config.baseline_identity(), "short_names": {}}
         if results or any(name.startswith("candidates/") for name in folder.own_files()):
             if earlier is None:
                 raise InterventionError(
                     f"{folder.path} holds a study but no {MANIFEST.name}, which says what it is of: restore that file, "
                     "choose another out=, or add fresh=true to set the earlier results aside."
                 )
-            self.manifest = self._resumed(earlier, self.manifest)
+            with reading(folder.path / MANIFEST.name):
+                self.manifest = self._resumed(earlier, self.manifest)
         if self.manifest["short_names"] is None:
             self.manifest["short_names"] = self._short_names(results)
         self.manifest = folder.write_json(MANIFEST, self.manifest)
@@ -73,7 +75,9 @@ class Store:
         latest = earlier.get("resumed_with", earlier["source"])
         if self.folder.require_same_source(latest, now["source"], self.config.resume):
             earlier["resumed_with"] = now["source"]
-        return earlier | {"first_step": earlier["first_step"] or now["first_step"]}
+        # These follow from the fingerprint, so a file without a checksum need not be believed about them.
+        surveyed = {key: now[key] for key in ("model", "examples", "data")}
+        return earlier | surveyed | {"first_step": earlier["first_step"] or now["first_step"]}
 
     def _short_names(self, results: Record | None) -> dict[str, str | None]:
         """Format 1 named a candidate by 32 bits of its hash. Only its `study.json` says which setting has a name."""

@@ -176,6 +176,14 @@ def test_a_version_2_study_gives_its_page_and_goes_on_without_training(tmp_path,
     assert found["candidates"] == stored["candidates"] and not trained
 
 
+@pytest.mark.parametrize("change", [{"threads": 0}, {"resumed_with": []}, {"examples": "many"}, {"keys": None}])
+def test_a_damaged_version_1_manifest_is_named(version_1, change):
+    path = version_1 / "baseline.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    with pytest.raises(InterventionError, match=r"baseline\.json is damaged"):
+        tiny_study(version_1, *SMALL, "resume=true")
+
+
 def test_a_version_1_candidate_is_verified_too(version_1):
     CHECKPOINT_DAMAGE["weight"](path := only(version_1, "candidates/seed-0/*.ckpt"))
     with pytest.raises(InterventionError, match=path.name):
