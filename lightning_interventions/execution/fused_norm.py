@@ -49,12 +49,12 @@ def _channel_sum(values: Tensor) -> Tensor:
     return values.sum((2, 3)).sum(0)
 
 
-def _cells(channels: Tensor) -> Tensor:
+def _per_pixel(channels: Tensor) -> Tensor:
     return channels[:, None, None]
 
 
 def _normalise(x: Tensor, weight: Tensor, bias: Tensor, mean: Tensor, scale: Tensor) -> Tensor:
-    return (x - _cells(mean)) * _cells(scale * weight) + _cells(bias)
+    return (x - _per_pixel(mean)) * _per_pixel(scale * weight) + _per_pixel(bias)
 
 
 def _forward(
@@ -72,7 +72,7 @@ def _forward(
     count = x.numel() // x.shape[1]
     # Measuring from the first image's mean gives both moments in one pass, without cancellation.
     origin = x[0].mean((1, 2))
-    shifted = x - _cells(origin)
+    shifted = x - _per_pixel(origin)
     offset = _channel_sum(shifted) / count
     mean, variance = origin + offset, (_channel_sum(shifted * shifted) / count - offset * offset).clamp(min=0)
     scale = torch.rsqrt(variance + eps)
@@ -100,8 +100,10 @@ def _backward(
     if relu:
         output = _normalise(x, weight, bias, mean, scale) if output is None else output
         error = torch.where(output > 0, error, 0.0)
-    centred = x - _cells(mean)
+    centred = x - _per_pixel(mean)
     to_bias = _channel_sum(error)
     to_weight = _channel_sum(error * centred) * scale
-    to_x = (error - _cells(to_bias / count) - centred * _cells(scale * to_weight / count)) * _cells(scale * weight)
+    to_x = (error - _per_pixel(to_bias / count) - centred * _per_pixel(scale * to_weight / count)) * _per_pixel(
+        scale * weight
+    )
     return to_x, error if for_shortcut else None, to_weight, to_bias

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from lightning_interventions._compat.autograd import multiply_all
 from lightning_interventions.layers.structure import structure_version
 from lightning_interventions.reproducibility.preserve import preserve_state
 
@@ -55,6 +56,8 @@ def _collector_paused() -> Iterator[None]:
 class _Graph:
     inputs: Tensor
     labels: Tensor
+    reached: list[int]
+    """The positions of the parameters that get a gradient."""
     replay: Callable[[], None]
     outputs: tuple[Tensor, ...]
 
@@ -80,28 +83,35 @@ class GraphedLoss:
         graph.labels.copy_(labels)
         graph.replay()
         loss, logits, *gradients = graph.outputs
-        return _Precomputed.apply(loss, gradients, *self._parameters.values()), logits.clone()
+        by_position = dict(zip(graph.reached, gradients, strict=True))
+        return _Precomputed.apply(loss, by_position, *self._parameters.values()), logits.clone()
 
     def _record(self, inputs: Tensor, labels: Tensor) -> _Graph:
+        reached: list[int] = []
+
         def step() -> tuple[Tensor, ...]:
             # Fresh leaves on the same memory: autograd ties a real parameter to the default stream,
             # which a capture may not wait for.
             leaves = {name: p.detach().requires_grad_() for name, p in self._parameters.items()}
             logits = torch.func.functional_call(self._model, leaves, inputs)
             loss = functional.cross_entropy(logits, labels)
-            return loss.detach(), logits.detach(), *torch.autograd.grad(loss, list(leaves.values()))
+            gradients = torch.autograd.grad(loss, list(leaves.values()), allow_unused=True)
+            # Feedback weights get no gradient, and nor does a parameter that the rule leaves out.
+            reached[:] = [index for index, gradient in enumerate(gradients) if gradient is not None]
+            return loss.detach(), logits.detach(), *(gradients[index] for index in reached)
 
         with preserve_state(self._model):
-            return _Graph(inputs, labels, *self._capture(step))
+            return _Graph(inputs, labels, reached, *self._capture(step))
 
 
 class _Precomputed(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, loss: Tensor, gradients: list[Tensor], *parameters: Tensor) -> Tensor:
-        ctx.gradients = gradients
+    def forward(ctx: Any, loss: Tensor, gradients: dict[int, Tensor], *parameters: Tensor) -> Tensor:
+        ctx.gradients, ctx.count = gradients, len(parameters)
         return loss.clone()
 
     @staticmethod
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
         # The product is also a copy, so no `.grad` aliases memory that the next replay overwrites.
-        return None, None, *torch._foreach_mul(ctx.gradients, scale)
+        scaled = dict(zip(ctx.gradients, multiply_all(list(ctx.gradients.values()), scale), strict=True))
+        return None, None, *map(scaled.get, range(ctx.count))

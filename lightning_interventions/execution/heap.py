@@ -10,7 +10,8 @@ def keep_freed_memory() -> None:
     """Stop glibc from returning large blocks to the kernel, for the rest of the process.
 
     Otherwise every step maps its activations afresh, and faulting those pages in can cost as much
-    as the convolutions. No result changes.
+    as the convolutions. No result changes. glibc cannot report the earlier settings, so this cannot be undone:
+    only a command, which owns its process, may call it.
     """
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)

@@ -11,9 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lightning_interventions._compat.inductor import compile_traced
+
 
 class CompilationError(RuntimeError):
-    pass
+    """The compiler is missing or has failed, so the caller may fall back to eager execution."""
 
 
 _compiled: dict[Any, Callable[..., Any]] = {}
@@ -47,9 +49,6 @@ def compile_kernel(
 
 
 def _compile(function: Callable[..., Any], args: tuple[Any, ...], tensors: list[Tensor]) -> Callable[..., Any]:
-    from torch import _inductor
-    from torch.fx.experimental.proxy_tensor import make_fx
-
     def of_tensors(*traced: Tensor) -> Any:
         supply = iter(traced)
         return function(*(next(supply) if isinstance(value, Tensor) else value for value in args))
@@ -63,8 +62,8 @@ def _compile(function: Callable[..., Any], args: tuple[Any, ...], tensors: list[
         "realize_opcount_threshold": 256,
         "size_asserts": False,
     }
-    examples: list[Any] = [torch.empty_like(tensor) for tensor in tensors]  # distinct, even if two arguments are one
+    examples = [torch.empty_like(tensor) for tensor in tensors]  # distinct, even if two arguments are one
     try:
-        return _inductor.compile(make_fx(of_tensors, tracing_mode="fake")(*examples), examples, options)
+        return compile_traced(of_tensors, examples, options)
     except Exception as error:
         raise CompilationError(f"{type(error).__name__}: {error}") from error

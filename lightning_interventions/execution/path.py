@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import torch
 
-# A cold compilation takes some twenty seconds, and on a CPU it saves about 0.3 ns a cell.
-CELLS_THAT_REPAY_COMPILING = {"cpu": 6e10, "cuda": 1e12}
+# A cold compilation takes some twenty seconds, and on a CPU it saves about 0.3 ns a unit.
+UNITS_THAT_REPAY_COMPILING = {"cpu": 6e10, "cuda": 1e12}
 TRITON_CAPABILITY = (7, 0)
 
 
@@ -31,8 +31,8 @@ class ExecutionPath:
         return f"tuned ({', '.join(features)})" if features else "eager"
 
 
-def choose_path(mode: str, device: torch.device, cells: float) -> ExecutionPath:
-    """The path for `mode` (auto, eager or tuned), in a run whose elementwise work is BP's on `cells` activations."""
+def choose_path(mode: str, device: torch.device, units: float) -> ExecutionPath:
+    """The path for `mode` (auto, eager or tuned), in a run whose elementwise work is BP's on `units` activations."""
     if mode == "eager":
         return ExecutionPath()
     on_gpu = device.type == "cuda"
@@ -41,6 +41,6 @@ def choose_path(mode: str, device: torch.device, cells: float) -> ExecutionPath:
         # cuDNN's channels-last kernels are built for tensor cores, which strict fp32 does not use.
         channels_last=not on_gpu,
         fused_optimizer=True,
-        compiled=can_compile and (mode == "tuned" or cells >= CELLS_THAT_REPAY_COMPILING[device.type]),
+        compiled=can_compile and (mode == "tuned" or units >= UNITS_THAT_REPAY_COMPILING[device.type]),
         cuda_graph=on_gpu,
     )

@@ -1,31 +1,46 @@
-"""Undoes what extra passes do to the counters and random generators that an object keeps for itself."""
+"""Undoes what extra passes do to the counters, containers and random generators that an object keeps for itself."""
 
+import copy
 import random
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor, nn
+
+_GENERATORS = torch.Generator | np.random.Generator | np.random.RandomState
 
 
 @contextmanager
-def preserve_attributes(owner: object) -> Iterator[None]:
-    """On exit, restore `owner`'s numbers and generators, also those in its dicts, and the generators in its lists."""
-    with ExitStack() as restore:
-        for values in (vars(owner), *(value for value in vars(owner).values() if isinstance(value, dict))):
-            restore.callback(values.update, {key: item for key, item in values.items() if type(item) in (int, float)})
-            for value in values.values():
-                for item in value if isinstance(value, list) else [value]:
-                    _remember_generator(item, restore)
+def preserve_attributes(*owners: object, tensors: bool = False) -> Iterator[None]:
+    """Inside, `owners` hold copies of their containers and generators. On exit, each has its old attributes back.
+
+    With `tensors`, those are copied too, a module's parameters and buffers among them.
+    """
+    copies: dict[int, Any] = {}  # what was shared stays shared
+
+    def copied(value: Any) -> Any:
+        if id(value) in copies:
+            return copies[id(value)]
+        if isinstance(value, dict | list | set):
+            result: Any = copies.setdefault(id(value), copy.copy(value))
+            for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+                result[key] = copied(value[key])
+            return result
+        if tensors and isinstance(value, Tensor):
+            is_parameter = isinstance(value, nn.Parameter)
+            return copies.setdefault(id(value), copy.deepcopy(value) if is_parameter else value.detach().clone())
+        is_generator = isinstance(value, _GENERATORS) or type(value) is random.Random
+        return copies.setdefault(id(value), copy.deepcopy(value)) if is_generator else value
+
+    originals = [(vars(owner), dict(vars(owner))) for owner in owners]
+    try:
+        for attributes, original in originals:
+            attributes.update({name: copied(value) for name, value in original.items()})
         yield
-
-
-def _remember_generator(value: object, restore: ExitStack) -> None:
-    if isinstance(value, torch.Generator):
-        restore.callback(value.set_state, value.get_state())
-    elif isinstance(value, np.random.RandomState):
-        restore.callback(value.set_state, value.get_state(legacy=False))
-    elif isinstance(value, np.random.Generator):
-        restore.callback(setattr, value.bit_generator, "state", value.bit_generator.state)
-    elif type(value) is random.Random:
-        restore.callback(value.setstate, value.getstate())
+    finally:
+        for attributes, original in originals:
+            attributes.clear()
+            attributes.update(original)

@@ -1,24 +1,18 @@
 """Gives any model a learning rule."""
 
-from collections.abc import Sequence
-from fnmatch import fnmatchcase
 from typing import TypeVar
 
 import torch
 from torch import nn
 
 from lightning_interventions.errors import InterventionError
+from lightning_interventions.layers.names import Patterns, as_patterns, is_named
 
-from .base import Rule
-from .bp import Backpropagation
+from .base import Backpropagation, Rule
 from .dfa import DirectFeedbackAlignment
-from .dynamic import DynamicInnovation
-from .dynamic_predictor import PredictorOnly
-from .dynamic_raw import RawApical
-from .fa import FeedbackAlignment
-from .kp import KolenPollack
-from .layers import find_parts
-from .sign import SignSymmetry
+from .dynamic import DynamicInnovation, PredictorOnly, RawApical
+from .feedback import FeedbackAlignment, KolenPollack, SignSymmetry
+from .parts import find_parts
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -34,22 +28,33 @@ RULES: dict[str, type[Rule]] = {
 }
 
 
-def convert(model: Model, rule: str | Rule, *, seed: int | None = None, exclude: Sequence[str] = ()) -> Model:
-    """Give `model` a learning rule, in place, and return it. Create the optimizer afterwards.
+def convert(model: Model, rule: str | Rule, *, seed: int | None = None, exclude: Patterns = ()) -> Model:
+    """Give a model a learning rule, in place.
 
     Args:
-        rule: a name, such as "kp", or an instance of `Rule`.
-        seed: seeds the feedback weights; by default torch's own seed. The global generator is left alone.
-        exclude: name patterns of modules or weights to leave to autograd.
+        model: Any module. It keeps its classes and its forward function.
+        rule: A name, such as "kp", or an instance of `Rule`.
+        seed: Seeds the feedback weights; by default torch's own seed. The global generator is left alone.
+        exclude: Name patterns of modules or weights to leave to autograd.
+
+    Returns:
+        `model`.
+
+    Example:
+        >>> model = convert(nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 3)), "kp", exclude=["0"])
+        >>> list(model.state_dict())
+        ['0.weight', '0.bias', '2.weight', '2.bias', '2.weight_feedback']
     """
     if isinstance(rule, str):
         if rule not in RULES:
             raise InterventionError(f"Unknown rule {rule!r}: choose one of {', '.join(RULES)}.")
         rule = RULES[rule]()
-    exclude = [exclude] if isinstance(exclude, str) else exclude
+    if not isinstance(rule, Rule):
+        raise InterventionError(f"`rule` must be a name or an instance of Rule, such as KolenPollack(); not {rule!r}.")
+    exclude = as_patterns("exclude", exclude) or ()
     names = [name for name, _ in (*model.named_modules(), *model.named_parameters())]
     for pattern in exclude:
-        if not any(fnmatchcase(name, pattern) for name in names):
+        if not any(is_named(name, pattern) for name in names):
             raise InterventionError(f"exclude={pattern!r} matches no module or weight of the model.")
     if any(hasattr(module, "learning_rule") for module in model.modules()):
         raise InterventionError("This model already has a learning rule: convert a fresh copy.")

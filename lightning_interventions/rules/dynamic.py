@@ -1,6 +1,8 @@
-"""Dynamic innovation: Kolen-Pollack, where each population must first remove self-made traffic."""
+"""Dynamic innovation: Kolen-Pollack, where each population must first remove self-made traffic, and its controls."""
 
+from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -11,8 +13,9 @@ from lightning_interventions.reproducibility.streams import stream
 
 from . import innovation
 from .base import Compiler
-from .kp import KolenPollack
-from .layers import Parts
+from .feedback import KolenPollack
+from .loss_scale import SCALE_OBSERVER, loss_scale
+from .parts import Parts
 from .populations import Population, PopulationRule
 
 TRAFFIC_SEED_OFFSET = 5000
@@ -22,11 +25,20 @@ GAIN_SPREAD = 0.25
 class DynamicInnovation(PopulationRule, KolenPollack):
     """Replaces the instruction `s` at each population by `r = a - P(h) - F(h)`, where `a = s + t`.
 
-    The first backward pass sets the traffic's gain and fits the predictor. Neither changes afterwards.
+    A population's first backward pass whose instruction is finite and not zero sets the traffic's gain and fits
+    the predictor, without any loss scale. Neither changes afterwards.
 
     Args:
         traffic_ratio: RMS(t) / RMS(s) on that first batch.
-        predictor_examples: how many of its examples the predictor is fitted on.
+        predictor_examples: How many of its examples the predictor is fitted on.
+
+    Example:
+        >>> from lightning_interventions.rules import convert
+        >>> rule = DynamicInnovation(predictor_examples=8)
+        >>> model = convert(nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 3)), rule)
+        >>> model(torch.linspace(-1, 1, 80).view(20, 4)).sum().backward()
+        >>> rule.counters()["gain_examples"], rule.counters()["predictor_examples"]
+        (20, 8)
     """
 
     elementwise_cost = 10.0
@@ -59,6 +71,12 @@ class DynamicInnovation(PopulationRule, KolenPollack):
                 "Dynamic innovation acts at activation modules, such as nn.ReLU(), and the model has none."
             )
         super().attach(model, parts, seed)
+        self._calibrated: set[str] = set()
+        SCALE_OBSERVER.add(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        SCALE_OBSERVER.add(self)
 
     @override
     def compile(self, compiler: Compiler | None) -> None:
@@ -73,24 +91,42 @@ class DynamicInnovation(PopulationRule, KolenPollack):
     @override
     def counters(self) -> dict[str, int]:
         counts = [p.get("example_counts").tolist() for p in self.populations()]
-        cells = [p.get("traffic_gain").numel() for p in self.populations()]
+        units = [p.get("traffic_gain").numel() for p in self.populations()]
         gain_examples, fitted, observed = zip(*counts, strict=True) if counts else ((), (), ())
         return {
             "gain_examples": max(gain_examples, default=0),
             "predictor_examples": max(fitted, default=0),
             "neutral_observations": max(observed, default=0),
-            "projection_operations": innovation.OPERATIONS_A_CELL
-            * sum(seen * size for seen, size in zip(observed, cells, strict=True)),
+            "projection_operations": innovation.OPERATIONS_PER_UNIT
+            * sum(seen * size for seen, size in zip(observed, units, strict=True)),
         }
 
+    @override
+    def _before_load(self, model: nn.Module, state: Mapping[str, Tensor], prefix: str, *_: Any) -> None:
+        super()._before_load(model, state, prefix)
+        self._calibrated.clear()
+
+    def _is_calibrated(self, population: Population) -> bool:
+        """A gain of zero means no. A yes is remembered, since reading the gain makes the host wait for the GPU."""
+        if (gain := population.get("traffic_gain")) is None:
+            return False
+        if population.name in self._calibrated or (gain.is_cuda and torch.cuda.is_current_stream_capturing()):
+            return True
+        if gain.any():
+            self._calibrated.add(population.name)
+        return population.name in self._calibrated
+
     def _teach(self, population: Population, activity: Tensor, instruction: Tensor) -> Tensor:
-        if population.get("traffic_gain") is None:
-            self._calibrate(population, activity, instruction)
+        scale = loss_scale()
+        if not self._is_calibrated(population):
+            self._calibrate(population, activity, instruction if scale is None else instruction.double() / scale)
         else:
             # Counted on the device, so that a replayed CUDA graph counts too.
             population.get("example_counts")[2] += len(activity)
         gain, alpha, beta = (population.get(what) for what in self.stored[:3])
         population.require_shape(gain.shape[1:], activity.shape[1:])
+        if scale is not None:  # the traffic is scaled as the instruction is
+            gain, alpha, beta = gain * scale, alpha * scale, beta * scale
         signals = (instruction, activity, gain, alpha, beta, self.expect)
         taught = self._teaching(*signals)
         if self.findings is not None:
@@ -98,13 +134,50 @@ class DynamicInnovation(PopulationRule, KolenPollack):
         return taught
 
     def _calibrate(self, population: Population, activity: Tensor, instruction: Tensor) -> None:
+        """Stores zeros if the instruction is of no use, so that all processes under DDP hold the same buffers."""
         generator = stream(TRAFFIC_SEED_OFFSET + self.seed, "traffic", population.name)
         draws = torch.randn(1, *activity.shape[1:], generator=generator, dtype=torch.float64)
         spread = (GAIN_SPREAD * draws).exp().to(activity.device)
-        scale = innovation.rms_ratio(instruction.double(), innovation.traffic(activity, spread))
-        gain = self.traffic_ratio * scale.nan_to_num(posinf=0.0) * spread
-        examples = activity[: self.predictor_examples].double()
+        ratio = innovation.rms_ratio(instruction.double(), innovation.traffic(activity, spread))
+        gain = self.traffic_ratio * ratio.nan_to_num(posinf=0.0) * spread
+        examples = activity[: self.predictor_examples].double().nan_to_num(0, 0, 0)
         alpha, beta = innovation.fit_line(examples, innovation.traffic(examples, gain))
         counts = torch.tensor([len(activity), len(examples), 0], device=activity.device)
         for what, value in zip(self.stored, (gain, alpha, beta, counts), strict=True):
             population.store(what, value)
+
+
+class PredictorOnly(DynamicInnovation):
+    """A control with the predictor and no projection: r = a - P(h). It takes `DynamicInnovation`'s arguments.
+
+    Units that were silent when the predictor was fitted keep all their traffic.
+
+    Example:
+        >>> from lightning_interventions.rules import audit_invariants, convert
+        >>> model = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 3))
+        >>> model = convert(model, PredictorOnly(predictor_examples=1))  # one example gives no slope
+        >>> audit_invariants(model, torch.eye(4), torch.tensor([0, 1, 2, 0]))["instruction_error"] > 0.01
+        True
+    """
+
+    @staticmethod
+    @override
+    def expect(neutral: Tensor, activity: Tensor, alpha: Tensor, beta: Tensor) -> tuple[Tensor, Tensor]:
+        return alpha * activity + beta, torch.zeros_like(neutral)
+
+
+class RawApical(DynamicInnovation):
+    """A control that removes no traffic: r = a. It takes `DynamicInnovation`'s arguments.
+
+    Example:
+        >>> from lightning_interventions.rules import audit_invariants, convert
+        >>> model = convert(nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 3)), RawApical(traffic_ratio=2))
+        >>> round(audit_invariants(model, torch.eye(4), torch.tensor([0, 1, 2, 0]))["instruction_error"], 3)
+        2.0
+    """
+
+    @staticmethod
+    @override
+    def expect(neutral: Tensor, activity: Tensor, alpha: Tensor, beta: Tensor) -> tuple[Tensor, Tensor]:
+        nothing = torch.zeros_like(neutral)
+        return nothing, nothing

@@ -1,4 +1,4 @@
-"""The base of rules that send the error back layer by layer, through a matrix other than the weight."""
+"""Rules that send the error back layer by layer, through a matrix other than the forward weight."""
 
 from functools import partial
 from typing import Any
@@ -7,20 +7,41 @@ import torch
 from torch import Tensor, nn
 from typing_extensions import override
 
+from lightning_interventions.activations.calls import in_reentrant_checkpoint
 from lightning_interventions.layers.feedback import feedback_name
+from lightning_interventions.layers.kinds import LinearOrConv
 from lightning_interventions.reproducibility.streams import stream
 
 from .base import Rule
-from .bypasses import require_no_bypass
-from .layers import Layer, Parts
+from .graph_walks import require_no_bypass
+from .parts import Parts
 from .products import through_feedback
+from .shared_updates import SharedUpdates
 
 
 class FeedbackRule(Rule):
-    """Subclass this and define `feedback`. Shortcuts and normalisation keep their local Jacobians."""
+    """Subclass this and define `feedback`. Shortcuts and normalisation keep their local Jacobians.
 
-    def feedback(self, layer: Layer) -> Tensor:
-        """The tensor, of the weight's shape, that carries the error back through `layer`."""
+    Example:
+        >>> from lightning_interventions.rules import convert
+        >>> class AllOnes(FeedbackRule):
+        ...     def feedback(self, layer):
+        ...         return torch.ones_like(layer.weight)
+        >>> inputs = torch.zeros(2, requires_grad=True)
+        >>> convert(nn.Linear(2, 3), AllOnes())(inputs).sum().backward()
+        >>> inputs.grad
+        tensor([3., 3.])
+    """
+
+    def feedback(self, layer: LinearOrConv) -> Tensor:
+        """The matrix that carries the error back through a layer. It gets no gradient.
+
+        Args:
+            layer: A `Linear` or convolution, whose forward pass is about to run.
+
+        Returns:
+            A tensor of the shape of `layer.weight`.
+        """
         raise NotImplementedError
 
     @override
@@ -36,36 +57,90 @@ class FeedbackRule(Rule):
             require_no_bypass(output, self.parts.parameters)
             self._is_checked = True
 
-    def _forward(self, layer: Layer, input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    def _forward(self, layer: LinearOrConv, input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         if self.enabled and torch.is_grad_enabled():
             return through_feedback(layer, self.feedback(layer), input, *args, **kwargs)
+        if self.enabled and layer.training and in_reentrant_checkpoint():
+            self.feedback(layer)  # if it draws random numbers, later dropout must draw as it will in the repeat
         plain: Any = type(layer).forward
         return plain(layer, input, *args, **kwargs)
 
 
-class TwinRule(FeedbackRule):
-    """Gives each weight a twin: an independent Gaussian draw with the weight's root mean square."""
-
-    twins_learn: bool
+class _RandomFeedback(FeedbackRule):
+    """Gives each weight a feedback weight: an independent Gaussian draw with the weight's root mean square."""
 
     @override
-    def feedback(self, layer: Layer) -> Tensor:
+    def feedback(self, layer: LinearOrConv) -> Tensor:
         return getattr(layer, feedback_name("weight"))
 
     @override
     def attach(self, model: nn.Module, parts: Parts, seed: int) -> None:
         super().attach(model, parts, seed)
-        feedback_weights: dict[Tensor, Tensor] = {}  # tied weights share one
+        drawn: dict[Tensor, Tensor] = {}  # tied weights share one
         for name, layer in parts.layers.items():
-            if layer.weight not in feedback_weights:
-                feedback_weights[layer.weight] = self._draw_twin(layer.weight, stream(seed, "feedback", name))
-            twin = feedback_weights[layer.weight]
-            if isinstance(twin, nn.Parameter):
-                layer.register_parameter(feedback_name("weight"), twin)
-            else:
-                layer.register_buffer(feedback_name("weight"), twin)
+            if layer.weight not in drawn:
+                drawn[layer.weight] = self._draw(layer.weight, stream(seed, "feedback", name))
+            setattr(layer, feedback_name("weight"), drawn[layer.weight])
 
-    def _draw_twin(self, weight: Tensor, generator: torch.Generator) -> Tensor:
+    def _draw(self, weight: Tensor, generator: torch.Generator) -> Tensor:
         scale = weight.detach().double().square().mean().sqrt().item() or weight[0].numel() ** -0.5
-        twin = torch.empty_like(weight).copy_(scale * torch.randn(weight.shape, generator=generator))
-        return nn.Parameter(twin, weight.requires_grad) if self.twins_learn else twin
+        return nn.Buffer(torch.empty_like(weight).copy_(scale * torch.randn(weight.shape, generator=generator)))
+
+
+class FeedbackAlignment(_RandomFeedback):
+    """The error returns through a fixed, random feedback weight Q (Lillicrap et al., 2016).
+
+    Example:
+        >>> from lightning_interventions.rules import convert
+        >>> list(dict(convert(nn.Linear(2, 3), FeedbackAlignment()).named_buffers()))
+        ['weight_feedback']
+    """
+
+
+class KolenPollack(_RandomFeedback):
+    """The error returns through a feedback weight Q that learns (Kolen and Pollack, 1994; Akrout et al., 2019).
+
+    Whichever optimizer steps a weight W gives Q the same gradient and options, so weight decay shrinks W - Q.
+
+    Example:
+        >>> from lightning_interventions.rules import convert
+        >>> layer = convert(nn.Linear(2, 3), KolenPollack())
+        >>> gap = (layer.weight - layer.weight_feedback).detach()
+        >>> layer(torch.ones(2)).sum().backward()
+        >>> torch.optim.SGD(layer.parameters(), lr=0.5, weight_decay=1.0).step()
+        >>> torch.allclose(layer.weight - layer.weight_feedback, gap / 2, atol=1e-6)
+        True
+    """
+
+    @override
+    def feedback(self, layer: LinearOrConv) -> Tensor:
+        self._updates.watch(layer)
+        return super().feedback(layer)
+
+    @override
+    def attach(self, model: nn.Module, parts: Parts, seed: int) -> None:
+        super().attach(model, parts, seed)
+        self._updates = SharedUpdates(parts.layers)
+        for layer in parts.layers.values():
+            self._updates.watch(layer)
+
+    @override
+    def _draw(self, weight: Tensor, generator: torch.Generator) -> Tensor:
+        return nn.Parameter(super()._draw(weight, generator), weight.requires_grad)
+
+
+class SignSymmetry(FeedbackRule):
+    """The error returns through sign(W), scaled to W's Frobenius norm (Liao et al., 2016).
+
+    Example:
+        >>> layer = nn.Linear(2, 1)
+        >>> layer.weight.data = torch.tensor([[1.0, -7.0]])
+        >>> SignSymmetry().feedback(layer)
+        tensor([[ 5., -5.]])
+    """
+
+    @override
+    def feedback(self, layer: LinearOrConv) -> Tensor:
+        weight = layer.weight.detach()
+        signs = weight.sign()
+        return signs * (weight.norm() / signs.norm().clamp(min=1))

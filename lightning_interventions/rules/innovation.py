@@ -1,4 +1,4 @@
-"""The arithmetic of dynamic innovation, cell by cell, with the batch as the first dimension.
+"""The arithmetic of dynamic innovation, unit by unit, with the batch as the first dimension.
 
 It runs in float64: traffic can exceed the instruction a million times, and float32 would then leave
 4% of the instruction as rounding error.
@@ -12,14 +12,14 @@ from torch import Tensor
 Expectation = Callable[[Tensor, Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
 """From (n, h, alpha, beta), the parts P and F of the apical input that the learner takes for traffic."""
 
-OPERATIONS_A_CELL = 13
-"""Adds and multiplies to form P, u, the four batch sums, F and r, for one cell of one example."""
-BLOCK = 1 << 17
+OPERATIONS_PER_UNIT = 13
+"""Adds and multiplies to form P, u, the four batch sums, F and r, for one unit of one example."""
+BLOCK_SIZE = 1 << 17
 
 
 def fit_line(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    """Each cell's least-squares slope and intercept of `y` on `x`. The slope is 0 where `x` is constant."""
-    # Measuring from the first example makes one pass safe, and a constant cell's variance exactly 0.
+    """Each unit's least-squares slope and intercept of `y` on `x`. The slope is 0 where `x` is constant."""
+    # Measuring from the first example makes one pass safe, and a constant unit's variance exactly 0.
     shifted = x - x[:1]
     mean_x, mean_y = _batch_mean(shifted), _batch_mean(y)
     variance = _batch_mean(shifted * shifted) - mean_x * mean_x
@@ -59,10 +59,10 @@ def teaching(
 def teaching_in_blocks(
     instruction: Tensor, activity: Tensor, gain: Tensor, alpha: Tensor, beta: Tensor, expect: Expectation
 ) -> Tensor:
-    """`teaching`, a block of cells at a time: uncompiled, its float64 temporaries must fit a CPU's cache."""
+    """`teaching`, a block of units at a time: uncompiled, its float64 temporaries must fit a CPU's cache."""
     order = [0, *sorted(range(1, activity.dim()), key=activity.stride, reverse=True)]  # as they lie in memory
     rows = [signal.permute(order).reshape(len(signal), -1) for signal in (instruction, activity, gain, alpha, beta)]
-    width = max(BLOCK // len(activity), 1) if activity.is_cpu else gain.numel()
+    width = max(BLOCK_SIZE // len(activity), 1) if activity.is_cpu else gain.numel()
     blocks = [teaching(s, h, g, a, b, expect) for s, h, g, a, b in zip(*(r.split(width, 1) for r in rows), strict=True)]
     taught = torch.cat(blocks, 1) if len(blocks) > 1 else blocks[0]
     return taught.reshape(activity.permute(order).shape).movedim(list(range(len(order))), order)
@@ -77,7 +77,7 @@ def inspect(
     beta: Tensor,
     expect: Expectation,
 ) -> tuple[Tensor, Tensor]:
-    """One population's invariants, and each cell's batch sums of n, P and F.
+    """One population's invariants, and each unit's batch sums of n, P and F.
 
     The invariants are: instruction error, traffic ratio, soma slope, and RMS(t) / RMS(s).
     """

@@ -7,11 +7,11 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
-from .layers import Conv, Layer
+from lightning_interventions.layers.kinds import Conv, LinearOrConv
 
 
-def through_feedback(layer: Layer, feedback: Tensor, inputs: Tensor, output_size: Any = None) -> Tensor:
-    """`layer(inputs)`, with the error sent back through `feedback`, which gets the weight's gradient."""
+def through_feedback(layer: LinearOrConv, feedback: Tensor, inputs: Tensor, output_size: Any = None) -> Tensor:
+    """`layer(inputs)`, with the error sent back through `feedback`."""
     if isinstance(layer, nn.Linear):
         return _Product.apply(None, inputs, layer.weight, feedback, layer.bias)
     if inputs.dim() < layer.weight.dim():
@@ -24,14 +24,17 @@ def _geometry(layer: Conv, inputs: Tensor, output_size: Any) -> tuple[Tensor, tu
     """The input, padded if the kernel cannot do that, and ATen's arguments from stride to groups."""
     conv: Any = layer
     padding, output_padding = conv.padding, conv.output_padding
+    spans = [dilation * (size - 1) for dilation, size in zip(conv.dilation, conv.kernel_size, strict=True)]
     if isinstance(padding, str) or conv.padding_mode != "zeros":
-        mode = "constant" if conv.padding_mode == "zeros" else conv.padding_mode
-        inputs = functional.pad(inputs, conv._reversed_padding_repeated_twice, mode)
-        padding = (0,) * len(conv.stride)
+        totals = spans if padding == "same" else [0] * len(spans) if padding == "valid" else [2 * p for p in padding]
+        sides = [side for total in reversed(totals) for side in (total // 2, total - total // 2)]
+        inputs = functional.pad(inputs, sides, "constant" if conv.padding_mode == "zeros" else conv.padding_mode)
+        padding = (0,) * len(spans)
     if output_size is not None:
-        output_padding = conv._output_padding(
-            inputs, output_size, conv.stride, padding, conv.kernel_size, len(conv.stride), conv.dilation
-        )
+        axes = zip(output_size[-len(spans) :], inputs.shape[2:], conv.stride, padding, spans, strict=True)
+        output_padding = [
+            wanted - ((size - 1) * stride - 2 * pad + span + 1) for wanted, size, stride, pad, span in axes
+        ]
     return inputs, (conv.stride, padding, conv.dilation, conv.transposed, output_padding, conv.groups)
 
 
@@ -52,7 +55,7 @@ class _Product(torch.autograd.Function):
     def backward(ctx: Any, error: Tensor) -> tuple[Tensor | None, ...]:
         # Under autocast the error is in the lower precision, and the saved tensors may not be.
         inputs, feedback = (tensor.to(error.dtype) for tensor in ctx.saved_tensors)
-        _, for_inputs, for_weight, for_feedback, for_bias = ctx.needs_input_grad
+        _, for_inputs, for_weight, _, for_bias = ctx.needs_input_grad
         if ctx.geometry is None:
             rows = error.reshape(-1, error.shape[-1])
             sent = error @ feedback if for_inputs else None
@@ -62,5 +65,5 @@ class _Product(torch.autograd.Function):
             sent, update, bias = torch.ops.aten.convolution_backward(
                 error, inputs, feedback, [error.shape[1]], *ctx.geometry, [for_inputs, for_weight, for_bias]
             )
-        # One product serves both the weight and its twin.
-        return None, sent, update, update if for_feedback else None, bias
+        # The feedback weight is an input all the same, since DDP waits for autograd to visit every parameter.
+        return None, sent, update, None, bias

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from lightning_interventions.layers.feedback import OPTIMIZER_STATE_PREFIX
+
 # State that a fresh optimizer does not start at zero (Rprop, Adagrad), and the option that it starts from.
 _STARTS_FROM = {"step_size": "lr", "sum": "initial_accumulator_value"}
 
@@ -21,4 +23,5 @@ def clean_moments(optimizers: Iterable[Optimizer], parameter: Tensor, positions:
         group = next(group for group in holder.param_groups if any(p is parameter for p in group["params"]))
         for key, value in holder.state[parameter].items():
             if isinstance(value, Tensor) and value.shape == parameter.shape and not value.is_sparse:
-                value.masked_fill_(positions.to(value.device), group.get(_STARTS_FROM.get(key, ""), 0))
+                option = _STARTS_FROM.get(key.removeprefix(OPTIMIZER_STATE_PREFIX), "")
+                value.masked_fill_(positions.to(value.device), group.get(option, 0))

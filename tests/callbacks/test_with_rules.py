@@ -15,7 +15,7 @@ from pytorch_lightning.callbacks import EMAWeightAveraging
 
 from lightning_interventions import InterventionStrategy, masks
 from lightning_interventions.callbacks import Modulation, NoiseSchedule, Pruning, Regrowth
-from lightning_interventions.layers.feedback import feedback_weight
+from lightning_interventions.layers.feedback import feedback_weight, forward_parameters
 from lightning_interventions.rules import convert
 
 
@@ -58,12 +58,12 @@ def test_a_frozen_twin_is_reborn_at_its_own_scale():
     assert float(feedback[~survived].std()) == pytest.approx(float(feedback[survived].std()), rel=0.2)
 
 
-def test_a_learning_twins_inactive_gradients_stay_out_of_the_clipping_norm():
+def test_inactive_gradients_and_feedback_weights_stay_out_of_the_clipping_norm():
     norms = []
 
     def measure(trainer, model):
-        assert not feedback_weight(model.net[2]).grad[~masks(model)["net.2.weight"]].any()
-        norms.append(float(torch.nn.utils.get_total_norm([p.grad for p in model.parameters()])))
+        assert not model.net[2].weight.grad[~masks(model)["net.2.weight"]].any()
+        norms.append(float(torch.nn.utils.get_total_norm([p.grad for p in forward_parameters(model).values()])))
 
     fit(Task(convert(mlp(), "kp")), [Pruning(0.75), watch(on_train_batch_end=measure)], gradient_clip_val=1e-2)
     assert norms == pytest.approx([1e-2] * 12, rel=1e-3)

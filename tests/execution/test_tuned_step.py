@@ -8,6 +8,7 @@ from torch.nn import functional
 from lightning_interventions import InterventionStrategy, declare_phase
 from lightning_interventions.execution.fused_norm import FusedNormRelu
 from lightning_interventions.execution.graph import GraphedLoss
+from lightning_interventions.execution.kernels import compile_kernel
 from lightning_interventions.execution.path import ExecutionPath, choose_path
 from lightning_interventions.layers.structure import mark_restructured
 from lightning_interventions.models import Classifier, ResNet
@@ -45,7 +46,7 @@ def assert_near(actual, expected, tolerance):
 @pytest.mark.parametrize("rule", [*RULES, "shared dfa"])
 def test_one_compiled_step_matches_one_eager_step(rule):
     tuned = classifier(rule)
-    tuned.use(choose_path("tuned", CPU, cells=0), batch_size=16)
+    tuned.use(choose_path("tuned", CPU, units=0), batch_size=16)
     assert tuned.path.compiled
     assert_near(changes(tuned, [batch(1)]), changes(classifier(rule), [batch(1)]), 2e-4)
 
@@ -66,7 +67,7 @@ def test_the_compiled_projection_holds_the_limits_at_a_million():
     model = classifier("dynamic")
     for population in rule_of(model.network).populations():
         population.get("traffic_gain").mul_(1e6)
-    model.use(choose_path("tuned", CPU, cells=0), batch_size=16)
+    model.use(choose_path("tuned", CPU, units=0), batch_size=16)
     found = audit_invariants(model.network, *model.to_memory_format(batch(1)))
     assert found["traffic_to_instruction"] > 1e6
     assert max(found["instruction_error"], found["traffic_ratio"], found["soma_slope"]) < 1e-5
@@ -75,7 +76,7 @@ def test_the_compiled_projection_holds_the_limits_at_a_million():
 
 def test_auto_compiles_only_a_run_that_repays_it(monkeypatch):
     assert choose_path("eager", CPU, 1e15) == ExecutionPath()
-    assert [choose_path("auto", CPU, cells).compiled for cells in (1e9, 1e12)] == [False, True]
+    assert [choose_path("auto", CPU, units).compiled for units in (1e9, 1e12)] == [False, True]
     for capability, compiled in (((6, 1), False), ((9, 0), True)):
         monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _, capability=capability: capability)
         path = choose_path("tuned", torch.device("cuda"), 0)
@@ -124,3 +125,17 @@ def test_a_change_of_structure_recaptures():
     mark_restructured()
     objective(*batch(3))
     assert capture.captures == 2
+
+
+def test_compiling_a_kernel_leaves_other_compiled_code_and_the_compilers_settings_alone():
+    from torch._inductor import config
+
+    compilations = []
+    users_own = torch.compile(lambda x: x + 1, backend=lambda graph, _: (compilations.append(graph), graph)[1])
+    users_own(torch.ones(2))
+    settings, random_state = config.get_config_copy(), torch.get_rng_state()
+    assert compile_kernel(torch.neg, 2, torch.contiguous_format)(torch.ones(2)).tolist() == [-1, -1]
+    users_own(torch.ones(2))
+    assert len(compilations) == 1
+    assert config.get_config_copy() == settings
+    assert torch.equal(torch.get_rng_state(), random_state)

@@ -3,6 +3,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from lightning_interventions._compat import onednn
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.models import ResNet
 from lightning_interventions.rules import DirectFeedbackAlignment, convert, rule_of
@@ -43,7 +44,7 @@ def test_the_head_learns_as_under_bp_and_no_layer_forms_an_input_gradient():
 
 
 @pytest.mark.parametrize(("shared", "shape"), [(False, (10, 16, 8, 8)), (True, (10, 16, 1, 1))])
-def test_the_feedback_is_scaled_by_the_cells(shared, shape):
+def test_the_feedback_is_scaled_by_the_units(shared, shape):
     model = convert(ResNet(8).double(), DirectFeedbackAlignment(shared), seed=0)
     backward(model)
     assert model.act.direct_feedback_0.shape == shape
@@ -102,3 +103,11 @@ def test_onednn_projects_as_torch_does(shared, layout, monkeypatch):
         monkeypatch.setattr(torch.backends.mkldnn, "enabled", is_enabled)
         found.append(torch.autograd.grad(loss, list(model.parameters()), retain_graph=True))
     torch.testing.assert_close(*found, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("operator", [lambda *_: torch.ops.mkldnn.no_such_operator, lambda left, right: left])
+def test_a_missing_or_changed_onednn_operator_gives_way_to_the_public_product(operator, monkeypatch):
+    monkeypatch.setattr(onednn, "_onednn_product", operator)
+    monkeypatch.setattr(onednn, "_checked_product", onednn._checked_product.__wrapped__)
+    left, right = torch.randn(3, 4), torch.randn(4, 5)
+    assert torch.equal(onednn.product(left, right), left @ right)

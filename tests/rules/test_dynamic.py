@@ -3,6 +3,7 @@ import torch
 from torch.nn import functional
 
 from lightning_interventions.experiments.panel.thresholds import invariant_limits
+from lightning_interventions.layers.feedback import forward_parameters
 from lightning_interventions.models import ResNet
 from lightning_interventions.rules import (
     DynamicInnovation,
@@ -24,12 +25,12 @@ def batch(seed, size=128):
 def gradients(model, images, labels):
     model.zero_grad()
     functional.cross_entropy(model(images), labels).backward()
-    return {name: parameter.grad for name, parameter in model.named_parameters()}
+    return {name: parameter.grad for name, parameter in forward_parameters(model).items()}
 
 
 def calibrated(rule):
     model = convert(ResNet(8), rule, seed=0)
-    model.act.norm.bias.data[:4] = -2.5  # some cells then stay silent on 64 examples, as in a deep network
+    model.act.norm.bias.data[:4] = -2.5  # some units then stay silent on 64 examples, as in a deep network
     gradients(model, *batch(0))
     return model
 
@@ -76,12 +77,12 @@ def test_the_counters_and_the_fixed_predictor():
     gradients(model, *batch(1))
     audit_invariants(model, *batch(2))
     gradients(model, *batch(3, 10))
-    cells = 3 * 16 * 64 + 2 * 32 * 16 + 2 * 64 * 4
+    units = 3 * 16 * 64 + 2 * 32 * 16 + 2 * 64 * 4
     assert rule_of(model).counters() == {
         "gain_examples": 128,
         "predictor_examples": 64,
         "neutral_observations": 138,
-        "projection_operations": 13 * 138 * cells,
+        "projection_operations": 13 * 138 * units,
     }
     assert all(torch.equal(value, model.get_buffer(name)) for name, value in fitted.items())
 
@@ -105,8 +106,8 @@ def test_feedback_cosine_is_the_mean_over_layers():
 
 @pytest.mark.parametrize("shape", [(7,), (7, 50), (34, 3, 5, 4), (20, 1, 6, 6), (32, 4, 3, 5, 2)])
 @pytest.mark.parametrize("rule", [DynamicInnovation, PredictorOnly])
-def test_blocks_of_cells_give_the_whole_populations_signal(shape, rule, monkeypatch):
-    monkeypatch.setattr(innovation, "BLOCK", 100)
+def test_blocks_of_units_give_the_whole_populations_signal(shape, rule, monkeypatch):
+    monkeypatch.setattr(innovation, "BLOCK_SIZE", 100)
     torch.manual_seed(0)
 
     def channels_last(count):

@@ -17,7 +17,7 @@ LAYERS = (0, 2, 4)
 def network(rule):
     torch.manual_seed(1)
     net = nn.Sequential(nn.Linear(5, 7), nn.ReLU(), nn.Linear(7, 6), nn.ReLU(), nn.Linear(6, 3)).double()
-    with torch.no_grad():  # one cell is silent on the predictor's 64 examples, and not on the rest
+    with torch.no_grad():  # one unit is silent on the predictor's 64 examples, and not on the rest
         outlier = X[64:][X[64:].norm(dim=1).argmax()]
         net[0].weight[0] = outlier
         net[0].bias[0] = -(X[:64] @ outlier).max() - 1e-3
@@ -100,14 +100,14 @@ def test_the_predictor_is_a_least_squares_fit_on_64_examples():
     site, h = net[1], net[0](X).relu().detach()
     assert h[:64, 0].max() == 0 < h[:, 0].max()
     assert (site.predictor_slope_0[0, 0], site.predictor_intercept_0[0, 0]) == (0, 0)
-    for cell in range(1, 7):
-        design = torch.stack([h[:64, cell], torch.ones(64)], dim=1)
-        fitted = torch.linalg.lstsq(design, site.traffic_gain_0[0, cell] * h[:64, cell, None]).solution[:, 0]
-        ours = torch.stack([site.predictor_slope_0[0, cell], site.predictor_intercept_0[0, cell]])
+    for unit in range(1, 7):
+        design = torch.stack([h[:64, unit], torch.ones(64)], dim=1)
+        fitted = torch.linalg.lstsq(design, site.traffic_gain_0[0, unit] * h[:64, unit, None]).solution[:, 0]
+        ours = torch.stack([site.predictor_slope_0[0, unit], site.predictor_intercept_0[0, unit]])
         torch.testing.assert_close(ours, fitted, rtol=1e-9, atol=1e-15)
 
 
-def test_the_gap_between_twins_decays_as_tabulated():
+def test_the_gap_between_forward_and_feedback_weights_decays_as_tabulated():
     """What is left of W - Q after 1, 10, 50, 100 and 200 epochs of 391 steps, whatever the gradients are."""
     torch.manual_seed(0)
     layer = convert(nn.Linear(5, 3, bias=False).double(), "kp")
@@ -120,5 +120,5 @@ def test_the_gap_between_twins_decays_as_tabulated():
         for _ in range(391):
             optimizer.step()
         left[epoch + 1] = (layer.weight - layer.weight_feedback).detach() / start
-    for epoch, share in {1: 0.9625, 10: 0.6767, 50: 0.1414, 100: 0.0200, 200: 0.0161}.items():
-        torch.testing.assert_close(left[epoch], torch.full_like(start, share), rtol=0, atol=5e-5)
+    for epoch, fraction in {1: 0.9625, 10: 0.6767, 50: 0.1414, 100: 0.0200, 200: 0.0161}.items():
+        torch.testing.assert_close(left[epoch], torch.full_like(start, fraction), rtol=0, atol=5e-5)

@@ -13,7 +13,7 @@ from typing_extensions import override
 from lightning_interventions.data.datamodule import ImageDataModule
 from lightning_interventions.models.classifier import Classifier
 from lightning_interventions.rules.base import rule_of
-from lightning_interventions.rules.macs import count_macs
+from lightning_interventions.rules.diagnostics import count_macs
 
 from .metrics_file import log_row
 

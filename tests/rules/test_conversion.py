@@ -42,7 +42,7 @@ def layers(draw):
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @settings(max_examples=150, deadline=None, derandomize=True, database=None)
 @given(layers())
-def test_any_layer_sends_its_error_through_its_twin(case):
+def test_any_layer_sends_its_error_through_its_feedback_weight(case):
     layer, shape = case
     reference = copy.deepcopy(layer)
     convert(layer, "kp")
@@ -57,8 +57,14 @@ def test_any_layer_sends_its_error_through_its_twin(case):
     torch.testing.assert_close(sent, inputs.grad)
     for name, parameter in reference.named_parameters():
         torch.testing.assert_close(getattr(layer, name).grad, parameter.grad)
-    assert torch.equal(layer.weight.grad, layer.weight_feedback.grad)
-    assert layer.weight.grad.data_ptr() != layer.weight_feedback.grad.data_ptr()
+    assert layer.weight_feedback.grad is None
+
+
+@pytest.mark.parametrize("size", [(9, 13), (10, 15), (2, 6, 10, 14)])
+def test_a_transposed_convolution_takes_an_output_size(size):
+    layer, inputs = nn.ConvTranspose2d(4, 6, (3, 2), (2, 3), (1, 1), dilation=(1, 2)), torch.randn(2, 4, 5, 5)
+    expected = layer(inputs, output_size=size)
+    torch.testing.assert_close(convert(layer, "fa")(inputs, output_size=size), expected)
 
 
 def test_kp_with_q_equal_to_w_is_bp():
@@ -86,11 +92,11 @@ def test_the_backward_pass_does_not_read_w(rule):
     )
 
 
-def test_twins_are_independent_of_the_weights_and_on_their_scale():
+def test_feedback_weights_are_independent_of_the_weights_and_on_their_scale():
     layer = convert(ResNet(20, seed=3), "kp", seed=3).blocks[-1].conv2
-    weight, twin = layer.weight.detach().flatten(), layer.weight_feedback.detach().flatten()
-    assert abs(torch.cosine_similarity(weight, twin, dim=0)) < 0.02
-    assert twin.std() == pytest.approx((2 / (64 * 9)) ** 0.5, rel=0.02)
+    weight, feedback = layer.weight.detach().flatten(), layer.weight_feedback.detach().flatten()
+    assert abs(torch.cosine_similarity(weight, feedback, dim=0)) < 0.02
+    assert feedback.std() == pytest.approx((2 / (64 * 9)) ** 0.5, rel=0.02)
 
 
 @pytest.mark.parametrize("rule", RULES)
@@ -133,12 +139,11 @@ def test_torch_compile_keeps_the_rule(rule):
         torch.testing.assert_close(gradients(other, inputs), gradients(model, inputs))
 
 
-def test_tied_weights_share_a_twin():
+def test_tied_weights_share_a_feedback_weight():
     model = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4))
     model[2].weight = model[0].weight
-    gradients(convert(model, "kp"), torch.randn(3, 4))
+    convert(model, "kp")
     assert model[0].weight_feedback is model[2].weight_feedback
-    assert torch.equal(model[0].weight_feedback.grad, model[0].weight.grad)
 
 
 class Doubled(nn.Linear):
@@ -170,6 +175,8 @@ def test_misuse_is_named():
 
     with pytest.raises(InterventionError, match="choose one of bp, dfa"):
         convert(mlp(), "hebb")
+    with pytest.raises(InterventionError, match="an instance of Rule"):
+        convert(mlp(), FeedbackRule)
     with pytest.raises(InterventionError, match="matches no module"):
         convert(mlp(), "kp", exclude=["head"])
     with pytest.raises(InterventionError, match="already has"):
@@ -204,8 +211,8 @@ def test_a_weight_used_outside_its_layer_is_named_and_can_be_excluded():
     with pytest.raises(InterventionError, match=r"exclude=\['matrix', 'unused.weight'\]"):
         convert(Bypassing(), "kp")(torch.randn(2, 3, 4))
     model = convert(Bypassing(), "kp", exclude=["matrix", "unused.weight"])
-    gradients(model, torch.randn(2, 3, 4))
-    assert all(parameter.grad is not None for name, parameter in model.named_parameters() if "feedback" in name)
+    assert gradients(model, torch.randn(2, 3, 4))["matrix"].any()
+    assert [name for name, _ in model.named_parameters() if "feedback" in name] == ["first.weight_feedback"]
 
 
 def test_a_users_population_rule_that_stores_nothing_acts_and_loads():

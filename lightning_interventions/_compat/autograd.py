@@ -1,0 +1,32 @@
+"""Questions to autograd's engine that have no public form."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .checks import private, private_import
+
+
+def in_custom_forward() -> bool:
+    """Whether gradients are off because this is the `forward` of an autograd Function, and not by `no_grad`."""
+    if torch.is_grad_enabled() or torch.compiler.is_compiling() or torch.is_inference_mode_enabled():
+        return False
+    return not private_import("torch._C", "_is_fwd_grad_enabled")()
+
+
+def after_backward(callback: Callable[[], None]) -> None:
+    """Call `callback` when the running backward pass ends. A pass that fails drops it uncalled."""
+    private(torch.autograd.Variable, "_execution_engine").queue_callback(callback)
+
+
+def tensors_in(nested: Any) -> list[Tensor]:
+    """The tensors in nested tuples, lists, dicts and the output types that libraries register with torch."""
+    leaves = private_import("torch.utils._pytree", "tree_leaves")(nested)
+    return [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+
+
+def multiply_all(tensors: list[Tensor], factor: Tensor) -> list[Tensor]:
+    """Each tensor times a scalar, in a few GPU kernels in place of one each."""
+    return list(private(torch, "_foreach_mul")(tensors, factor))
