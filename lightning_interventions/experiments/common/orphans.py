@@ -11,7 +11,7 @@ POLL_SECONDS = 0.25
 
 
 def end_with(process: int) -> None:
-    """A worker that outlived a killed command would keep its card and its folder from the next one."""
+    """A worker that outlived a killed command would keep its GPU and its folder from the next one."""
     threading.Thread(target=_watch, args=(process,), daemon=True).start()
 
 

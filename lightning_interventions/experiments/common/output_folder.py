@@ -37,7 +37,7 @@ class OutputFolder:
             if target.is_file() and target.read_bytes() == content and name in self._listed:
                 return target
             self.require_free([name])
-            if self._was_edited(name) and self._reread()._was_edited(name):
+            if self._was_edited(name):
                 logger.info(f"{name} was edited, and that version is now in {self._move_aside([name])}")
         self._list(name, checksum)
         with atomic_write(target) as file:
@@ -73,7 +73,7 @@ class OutputFolder:
         for name in names:
             files_for_folders = (str(each) for each in PurePosixPath(name).parents if (self.path / each).is_file())
             found = name if os.path.lexists(self.path / name) else next(files_for_folders, ".")
-            if found != "." and not self._is_listed(found) and not self._reread()._is_listed(found):
+            if found != "." and not self._is_listed(found):
                 raise InterventionError(
                     f"{self.path} holds {found}, which this command did not write and will not replace: "
                     "move it, or choose another folder with out= (for a report, --out)."
@@ -126,7 +126,8 @@ class OutputFolder:
         """Refuses if another process has the folder. The system frees the lock if this one is killed."""
         lock = lock_folder(self.path)
         try:
-            yield self._reread()
+            self._forget_list()
+            yield self
         finally:
             lock.release()
 
@@ -142,10 +143,9 @@ class OutputFolder:
                     listed.setdefault(name, []).append(checksum)
         return listed
 
-    def _reread(self) -> "OutputFolder":
-        """Another process of ours may have added to the list."""
+    def _forget_list(self) -> None:
+        """Another process of ours may have added to it."""
         vars(self).pop("_listed", None)
-        return self
 
     def _list(self, name: str, checksum: str) -> None:
         if self._listed.get(name, [])[-1:] == [checksum]:
@@ -161,11 +161,17 @@ class OutputFolder:
         self._listed.setdefault(name, []).append(checksum)
 
     def _is_listed(self, name: str) -> bool:
+        if name not in self._listed:
+            self._forget_list()
         return any(str(each) in self._listed for each in (name, *PurePosixPath(name).parents))
 
     def _was_edited(self, name: str) -> bool:
-        checksums, path = self._listed.get(name, [ANY_CONTENT]), self.path / name
-        return checksums[-1] != ANY_CONTENT and not (path.is_file() and _checksum(path.read_bytes()) in checksums)
+        if self._listed.get(name, [ANY_CONTENT])[-1] == ANY_CONTENT:
+            return False
+        found = _checksum(path.read_bytes()) if (path := self.path / name).is_file() else None
+        if found not in self._listed[name]:
+            self._forget_list()
+        return found not in self._listed.get(name, ())
 
     def _move_aside(self, names: Iterable[str]) -> Path:
         aside = next(path for number in count(1) if not os.path.lexists(path := self.path / f"{SET_ASIDE}{number}"))

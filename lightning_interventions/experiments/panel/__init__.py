@@ -1,1 +1,1 @@
-"""The 60-cell panel and its gate. Nothing here imports torch."""
+"""The protocol's panel of 60 runs, and its gate. Nothing here imports torch."""

@@ -29,6 +29,7 @@ def estimate_seconds(configs: Sequence[TrainConfig], threads: int | None) -> tup
 def _measure(configs: Sequence[TrainConfig], threads: int | None) -> tuple[float, str]:
     import torch
 
+    from lightning_interventions.execution.heap import keep_freed_memory
     from lightning_interventions.execution.path import choose_path
     from lightning_interventions.experiments.train.builders import build_classifier, build_rule
     from lightning_interventions.experiments.train.compile_and_capture import time_step
@@ -41,6 +42,8 @@ def _measure(configs: Sequence[TrainConfig], threads: int | None) -> tuple[float
     datamodule = first.data.datamodule(first.batch_size, first.seed)
     torch.set_num_threads(first.threads or threads or torch.get_num_threads())
     path = replace(choose_path(first.execution, hardware.device, 0), compiled=False, cuda_graph=False)
+    if path.channels_last:
+        keep_freed_memory()
     steps = first.epochs * len(datamodule.data.train) / first.batch_size
     per_layer: dict[str | int, float] = {}
     for config in sorted(configs, key=lambda config: config.depth):

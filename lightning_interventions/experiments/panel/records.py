@@ -85,7 +85,7 @@ def _entry(name: str, record: dict[str, Any]) -> RunRecord:
 def _record_paths(folder: Path, is_panel: bool) -> list[Path]:
     found, seen = [], set()
     for parent, children, files in os.walk(folder, followlinks=True):  # labs link runs in from other disks
-        if (place := os.stat(parent)[1:3]) in seen or (MANIFEST.name in files and not is_panel):  # noqa: PTH116
+        if (place := Path(parent).stat()[1:3]) in seen or (MANIFEST.name in files and not is_panel):
             children.clear()
             continue
         seen.add(place)

@@ -17,7 +17,7 @@ from lightning_interventions._compat.hydra import hydra_callbacks, waiting_for_e
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.experiments.common.hydra_job import run_as_hydra_job
 from lightning_interventions.experiments.common.hydra_values import as_written, uninterpolated
-from lightning_interventions.experiments.common.parallel import run_in_parallel
+from lightning_interventions.experiments.common.parallel import run_in_parallel, stop_workers
 
 from .credentials import Credentials
 from .job import JobRunner
@@ -67,6 +67,8 @@ class Launcher:
         if self.name in ("BasicLauncher", "JoblibLauncher"):
             job = partial(_run_here, runner, self.config, callbacks, credentials)
             list(run_in_parallel(job, list(enumerate(labels)), len(runner.slots or [None]), if_killed=lambda _: None))
+            if runner.slots:  # an idle worker would keep its GPU
+                stop_workers()
         else:
             loader: Any = _ComposedAlready()
             task = partial(_run_for_plugin, runner)

@@ -1,7 +1,9 @@
 import json
+import shutil
 
 import pytest
-from run_support import TINY
+from cli_support import run_main
+from run_support import ROOT, TINY
 
 from lightning_interventions.cli import main
 
@@ -30,3 +32,15 @@ def test_a_real_exploratory_panel_is_labelled_everywhere(tmp_path, monkeypatch, 
     next(folder.glob("cells/*bp*seed1*/record.json")).unlink()
     main(["report", str(folder)])
     assert "INCOMPLETE (3 of 4" in (folder / "report.html").read_text()
+
+
+def test_a_panel_of_the_first_release_is_found_and_concluded_by_the_same_command(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("lightning_interventions.experiments.panel.report.page._results", lambda _: [])  # slow figures
+    folder = shutil.copytree(ROOT / "tests/stored/v1/panel", tmp_path / "panel-exploratory-1c4b93c9")
+    arguments = ["panel", *TINY, "exploratory=true", "method=kp,dynamic", "seed=10,11", f"runs={tmp_path}"]
+    assert run_main(*arguments) == 2 and "source code has changed" in capsys.readouterr().err
+    assert run_main(*arguments, "resume=true") == 0 and "4 with a record, 0 to run" in capsys.readouterr().err
+    before, after = (
+        json.loads((place / "panel.json").read_text()) for place in (ROOT / "tests/stored/v1/panel", folder)
+    )
+    assert before == after and (folder / "report.html").exists()

@@ -16,7 +16,7 @@ def page(result: dict[str, Any], name: str) -> Page:
     blocks: list[Block] = [verdict(result), Text(_provenance(result))]
     faults = fault_table(result)
     rows = faults.rows or [("none", "Every run has one valid record.")]
-    blocks += [Heading("Faults and missing cells"), replace(faults, rows=rows)]
+    blocks += [Heading("Faults and missing runs"), replace(faults, rows=rows)]
     if result["groups"]:
         blocks += _results(result)
     blocks += [Heading("Gate"), clause_table(result)]
