@@ -58,7 +58,7 @@ class Composer:
         return OverridesParser.create(self.loader).parse_overrides(list(overrides))
 
     def choices(self, group: str) -> list[str]:
-        return self.loader.get_group_options(group, config_name=self.config_name, overrides=self._search_path)
+        return self.loader.get_group_options(group, overrides=self._search_path)
 
     @contextmanager
     def explaining_errors(self) -> Iterator[None]:

@@ -39,7 +39,7 @@ def explain(error: ValidationError, schema: Schema, values: Any) -> str:
         known = schema.get("properties", {})
         if part not in values:
             return f"The config must set {'.'.join(keys)}."
-        if not (schema := known.get(part) or schema.get("additionalProperties")):
+        if not (schema := known.get(part) or schema.get("additionalProperties", {})):
             close = get_close_matches(str(part), known, n=1)
             advice = f"did you mean {'.'.join([*keys[:-1], *close])}?" if close else "add --help to see the keys."
             return f"Unknown key {'.'.join(keys)!r}, which would have no effect: {advice}"

@@ -38,7 +38,7 @@ def run_in_parallel(
     waiting = dict(enumerate(jobs))
 
     def run(numbers: list[int]) -> Iterator[tuple[Job, Result]]:
-        calls = [(_numbered, (function, number, jobs[number]), {}) for number in numbers]
+        calls: list[Any] = [(_numbered, (function, number, jobs[number]), {}) for number in numbers]
         for number, result in _pool(workers)(calls):
             yield waiting.pop(number), result
 

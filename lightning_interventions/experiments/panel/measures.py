@@ -107,7 +107,7 @@ MEASURES: dict[str, tuple[str, Callable[[Results, int], Iterable[float]]]] = {
     "depth_gain": ("Dynamic's mean gain from depth", lambda r, _: [fmean(r.gains("dynamic"))]),
     "depth_gain_bound": ("Lower bound on the gain from depth", lambda r, _: [_bounds(r.gains("dynamic")).lower]),
     "seeds_that_gain": (
-        "Fraction of seeds that gain from depth",
+        "Share of seeds that gain from depth",
         lambda r, _: [_fraction_above_zero(r.gains("dynamic"))],
     ),
     "depth_gain_shortfall": (
@@ -127,7 +127,7 @@ MEASURES: dict[str, tuple[str, Callable[[Results, int], Iterable[float]]]] = {
         for name in INVARIANT_LIMITS
     },
     "predictor_examples": ("Predictor examples", _each(read("counters", "predictor_examples"), "dynamic")),
-    "neutral_observations": ("Neutral observations per example", _each(_neutral_fraction, "dynamic")),
+    "neutral_observations": ("Neutral observations an example", _each(_neutral_fraction, "dynamic")),
     "task_loss_queries": ("Task-loss queries", _each(read("counters", "task_loss_queries"))),
     "kp_macs": ("KP's MACs over BP's", lambda r, d: r.macs_over_bp("kp", d)),
     "dynamic_macs": ("Dynamic's MACs over BP's", lambda r, d: r.macs_over_bp("dynamic", d)),
