@@ -29,6 +29,15 @@ def set_random_state(state: dict[str, Any]) -> None:
 
 
 @contextmanager
+def preserve_random_state() -> Iterator[None]:
+    before = random_state()
+    try:
+        yield
+    finally:
+        set_random_state(before)
+
+
+@contextmanager
 def preserve_state(model: nn.Module) -> Iterator[None]:
     """On exit, restore `model`'s buffers, gradients and modes, and the global generators.
 
@@ -37,10 +46,10 @@ def preserve_state(model: nn.Module) -> Iterator[None]:
     buffers = [(buffer, buffer.clone()) for buffer in model.buffers()]
     gradients = [(parameter, parameter.grad) for parameter in model.parameters()]
     modes = [(module, module.training) for module in model.modules()]
-    generators = random_state()
     model.zero_grad(set_to_none=True)
     try:
-        yield
+        with preserve_random_state():
+            yield
     finally:
         with torch.no_grad():
             for buffer, saved in buffers:
@@ -49,4 +58,3 @@ def preserve_state(model: nn.Module) -> Iterator[None]:
             parameter.grad = gradient
         for module, training in modes:
             module.training = training
-        set_random_state(generators)

@@ -2,35 +2,38 @@
 
 import signal
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.distributed
 from lightning_utilities import apply_to_collection
+from torch.multiprocessing.spawn import ProcessExitedException
 
+from lightning_interventions._compat import trainer as internals
 from lightning_interventions._compat.namespaces import callbacks_of
-from lightning_interventions.console import logger
-from lightning_interventions.files import lock_folder, require_known_format, require_writable
+from lightning_interventions._compat.wrapping import wrap
+from lightning_interventions.files import lock_folder
 from lightning_interventions.phases import Boundary, phases
 from lightning_interventions.reproducibility.determinism import deterministic_kernels
-from lightning_interventions.strategy.devices.hardware import Hardware
-from lightning_interventions.strategy.resume.checkpoint_io import require_room
-from lightning_interventions.strategy.resume.last_checkpoint import default_last_path, wants_last_every_epoch
-from lightning_interventions.strategy.resume.loops import Fit, extend_loops
-from lightning_interventions.strategy.resume.progress import Progress
-from lightning_interventions.strategy.resume.signals import Interrupted, StopRequest
+
+from .devices.hardware import Hardware
+from .optimizer_resets import FreshStates
+from .resume.checkpoint_choice import CheckpointChoice, Keyword
+from .resume.experiment import Experiment
+from .resume.fit import ResumableFit
+from .resume.formats import CHECKPOINT_KEY, FORMAT_VERSION, strategy_part
+from .resume.last_checkpoint import LastCheckpoint
+from .resume.signals import Interrupted, StopRequest
 
 if TYPE_CHECKING:
     _Strategy = Any
 else:
     _Strategy = object
-
-CHECKPOINT_KEY = "intervention_strategy"
-FORMAT_VERSION = 1
 
 
 class InexactResumeWarning(UserWarning):
@@ -42,46 +45,115 @@ class Options:
     reset: str
     folder: Path | None
     deterministic: bool
+    checkpoint_interval: float | None
 
 
 class StrategyMixin(_Strategy):
+    """Its methods come in the order in which a run reaches them."""
+
     options: Options
     hardware: Hardware
     resets: list[Boundary]
     """Each optimizer reset so far, with its step and reason."""
 
+    _choice: CheckpointChoice | None = None
     _cleanup: ExitStack | None = None
-    _fit: Fit | None = None
-    _last_path: Path | None = None
+    _fit: ResumableFit | None = None
+    _fresh_states: FreshStates | None = None
+
+    def around_launch(self, launch: Callable[..., Any], trainer: Any, arguments: tuple[Any, ...]) -> Any:
+        self._choice = self._choice or CheckpointChoice.of(trainer, self.options.folder)
+        try:
+            return launch(*map(Keyword.protect, arguments))
+        except ProcessExitedException as error:  # a spawned worker's status
+            if (number := error.exit_code - 128) in (signal.SIGINT, signal.SIGTERM):
+                raise Interrupted(number) from None
+            raise
 
     def setup_environment(self) -> None:
-        self._cleanup = ExitStack()
+        trainer = self.lightning_module.trainer
+        self._cleanup = cleanup = ExitStack()
         if self.options.deterministic:
-            self._cleanup.enter_context(deterministic_kernels())
-        self._cleanup.enter_context(self.hardware.hide_gpus())
+            cleanup.enter_context(deterministic_kernels())
+        cleanup.enter_context(self.hardware.hide_gpus())
         self.hardware.limit_memory(self.root_device)
         super().setup_environment()
+        experiment, fit = Experiment(trainer), None
+        if _is_real_fit(trainer):
+            last = LastCheckpoint(trainer, self.options.folder, self.options.checkpoint_interval)
+            self._fit = fit = ResumableFit(trainer, experiment, last, self._warn_inexact, cleanup)
+            if self.options.folder is not None and self.is_global_zero:
+                cleanup.callback(lock_folder(self.options.folder).release)
+        cleanup.callback(internals.around_restore(trainer, partial(self._around_restore, experiment, fit)))
+        cleanup.callback(internals.around_stage(trainer, partial(self._around_stage, fit)))
+
+    def _around_restore(
+        self,
+        experiment: Experiment,
+        fit: ResumableFit | None,
+        restore: Callable[..., None],
+        asked: Any = None,
+        weights_only: bool | None = None,
+    ) -> None:
+        assert self._choice is not None
         trainer = self.lightning_module.trainer
-        if self.options.folder is not None and _is_real_fit(trainer):
-            self._open_folder(trainer, self.options.folder, self._cleanup)
+        load = lru_cache(maxsize=1)(partial(self.load_checkpoint, weights_only=weights_only))
+        if fit:
+            experiment.note_callbacks()
+        path = self._choice.choose(trainer, asked, experiment, load, will_write=fit is not None)
+        with ExitStack() as undo:  # so that a file is read once
+            undo.callback(wrap(self, "load_checkpoint", lambda _, file, **__: load(file)))
+            restore(path, weights_only)
+        if fit is None:
+            return
+        saved = strategy_part(load(path), path) if path else None
+        fit.last.choose_path(resumed=path if saved else None)
+        fit.start(self._saved_progress(trainer, saved) if path else None)
+        has_stopped_early = any(each.stopping_reason.value for each in callbacks_of(trainer, "EarlyStopping"))
+        if path and asked is None and has_stopped_early:
+            trainer.should_stop = True  # the folder's run is finished
+
+    def setup_optimizers(self, trainer: Any) -> None:
+        super().setup_optimizers(trainer)
+        if self.options.reset == "phase":
+            self._fresh_states = FreshStates(self.optimizers)
 
     def setup(self, trainer: Any) -> None:
-        if _is_real_fit(trainer):
+        if _is_real_fit(trainer) and self.options.reset == "phase":
             assert self._cleanup is not None
-            self._choose_last_path(trainer)
-            saved = self._saved_progress(trainer)
-            self._fit = Fit(Progress(trainer), saved, StopRequest(), self._at_safe_point, self._warn, self._cleanup)
-            extend_loops(trainer, self._fit)
-            if self.options.reset == "phase":
-                phases(trainer).listener = self._reset_optimizers
-                self._cleanup.callback(setattr, phases(trainer), "listener", None)
+            phases(trainer).listener = self._reset_optimizers
+            self._cleanup.callback(setattr, phases(trainer), "listener", None)
         super().setup(trainer)
+        if self._fit and _is_real_fit(trainer):
+            self._fit.experiment.note_optimizers()
 
-    def barrier(self, name: str | None = None) -> None:
-        # The only call between Lightning's installing its signal handlers and the sanity check.
-        if name == "run-stage" and self._fit and self._cleanup and _is_real_fit(trainer := self._fit.progress.trainer):
-            self._cleanup.enter_context(self._fit.stop.listening(trainer._signal_connector._original_handlers))
-        super().barrier(name)
+    def _around_stage(self, fit: ResumableFit | None, run: Callable[[], Any]) -> Any:
+        handlers = internals.users_signal_handlers(self.lightning_module.trainer)
+        stop = fit.stop if fit else StopRequest(waits=False)
+        with stop.listening(handlers, pass_on=self.launcher.kill):
+            return fit.run_stage(run) if fit else run()
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        super().on_train_batch_start(batch, batch_idx)
+        if self._fit:
+            self._fit.progress.is_in_step = True
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], filepath: Any, storage_options: Any = None) -> None:
+        if "optimizer_states" in checkpoint and self._fit is not None:
+            ranks = [self._fit.state_dict()]
+            if self.world_size > 1:
+                mine, ranks = apply_to_collection(ranks[0], torch.Tensor, torch.Tensor.cpu), [None] * self.world_size
+                torch.distributed.all_gather_object(ranks, mine)
+            checkpoint[CHECKPOINT_KEY] = {
+                "format_version": FORMAT_VERSION,
+                "experiment": self._fit.experiment.description,
+                "ranks": ranks,
+                "phases": list(phases(self._fit.trainer).boundaries),
+                "resets": list(self.resets),
+                "device": self.root_device.type,
+                "threads": torch.get_num_threads(),
+            }
+        super().save_checkpoint(checkpoint, filepath, storage_options)
 
     def teardown(self) -> None:
         try:
@@ -89,104 +161,38 @@ class StrategyMixin(_Strategy):
         finally:
             if self._cleanup is not None:
                 self._cleanup.close()
-                self._cleanup = None
+            self._cleanup = self._fresh_states = None
 
-    def save_checkpoint(self, checkpoint: dict[str, Any], filepath: Any, storage_options: Any = None) -> None:
-        if "optimizer_states" in checkpoint and self._fit is not None:
-            ranks = [self._fit.progress.state_dict() or self._fit.resume]
-            if self.world_size > 1:
-                mine, ranks = _on_cpu(ranks[0]), [None] * self.world_size
-                torch.distributed.all_gather_object(ranks, mine)
-            checkpoint[CHECKPOINT_KEY] = {
-                "format_version": FORMAT_VERSION,
-                "ranks": ranks,
-                "phases": list(phases(self._fit.progress.trainer).boundaries),
-                "resets": list(self.resets),
-                "device": self.root_device.type,
-                "threads": torch.get_num_threads(),
-            }
-        super().save_checkpoint(checkpoint, filepath, storage_options)
-
-    def _open_folder(self, trainer: Any, folder: Path, cleanup: ExitStack) -> None:
-        """Lock the folder, and make its checkpoint the default for `fit`'s `ckpt_path`."""
-        last, connector = folder / "last.ckpt", trainer._checkpoint_connector
-        if self.is_global_zero:
-            cleanup.callback(lock_folder(folder).release)
-        restore = connector._restore_modules_and_callbacks
-
-        def restore_last_by_default(path: Any = None, weights_only: bool | None = None) -> None:
-            is_automatic = path is None and last.exists() and trainer.global_step == 0
-            restore(last if is_automatic else path, weights_only)
-            if is_automatic and any(each.stopping_reason.value for each in callbacks_of(trainer, "EarlyStopping")):
-                trainer.should_stop = True  # that run is finished
-
-        connector._restore_modules_and_callbacks = restore_last_by_default
-        cleanup.callback(delattr, connector, "_restore_modules_and_callbacks")
-
-    def _choose_last_path(self, trainer: Any) -> None:
-        self._last_path = None
-        if self.options.folder is not None:
-            self._last_path = self.options.folder / "last.ckpt"
-        elif wants_last_every_epoch(trainer):
-            self._last_path = self.broadcast(default_last_path(trainer))
-        if self._last_path is not None and self.is_global_zero:
-            require_writable(self._last_path.parent)
-            require_room(self._last_path.parent, self.lightning_module)
-
-    def _saved_progress(self, trainer: Any) -> dict[str, Any] | None:
-        checkpoint: Mapping[str, Any] = trainer._checkpoint_connector._loaded_checkpoint
-        if not checkpoint:
+    def _saved_progress(self, trainer: Any, saved: dict[str, Any] | None) -> dict[str, Any] | None:
+        if saved is None:
+            self._warn_inexact("the checkpoint was not saved by InterventionStrategy, so it holds no random state")
             return None
-        if (saved := checkpoint.get(CHECKPOINT_KEY)) is None:
-            self._warn("the checkpoint was not saved by InterventionStrategy, so it holds no random state")
-            return None
-        require_known_format(trainer.ckpt_path, saved["format_version"], FORMAT_VERSION)
         phases(trainer).boundaries[:] = saved["phases"]
         self.resets = list(saved["resets"])
         if len(saved["ranks"]) != self.world_size:
-            self._warn(f"it was saved by {len(saved['ranks'])} processes, and {self.world_size} resume it")
+            self._warn_inexact(f"it was saved by {len(saved['ranks'])} processes, and {self.world_size} resume it")
             return None
         if saved["device"] != self.root_device.type:
-            self._warn(f"it was saved on {saved['device']}, which rounds differently")
+            self._warn_inexact(f"it was saved on {saved['device']}, which rounds differently")
         elif saved["device"] == "cpu" and saved["threads"] != torch.get_num_threads():
-            self._warn(f"it was saved with {saved['threads']} threads, and another count rounds differently")
+            self._warn_inexact(f"it was saved with {saved['threads']} threads, and another count rounds differently")
         elif self.world_size > 2:
-            self._warn("DDP sums the first step's gradients in another order, which matters beyond two processes")
+            self._warn_inexact("DDP sums the first step's gradients in another order, which matters beyond two ranks")
         return saved["ranks"][self.global_rank]
 
-    def _warn(self, reason: str) -> None:
-        if self.is_global_zero:
+    def _warn_inexact(self, reason: str, is_rank_specific: bool = False) -> None:
+        if self.is_global_zero or is_rank_specific:
             warnings.warn(f"This resume cannot be exact: {reason}.", InexactResumeWarning, stacklevel=2)
 
     def _reset_optimizers(self, boundary: Boundary) -> None:
-        # Clearing, not zeroing: NAdam, Rprop, Adagrad and damped SGD start from something other than zero.
-        for optimizer in self.optimizers:
-            optimizer.state.clear()
-            getattr(optimizer, "optim", optimizer).state.clear()  # ZeroRedundancyOptimizer wraps the real one
+        if self._fresh_states is not None:  # before then, there are no optimizers
+            self._fresh_states.reset(self.optimizers)
         self.resets.append(boundary)
 
-    def _at_safe_point(self, is_epoch_end: bool) -> None:
-        assert self._fit is not None
-        trainer, number = self._fit.progress.trainer, self._fit.stop.number
-        if self.world_size > 1:  # a signal may reach one rank only
-            number = int(self.reduce(torch.tensor(number, device=self.root_device), reduce_op="max"))
-        if number:
-            path = self._last_path or self.broadcast(default_last_path(trainer))
-            trainer.save_checkpoint(path, weights_only=False)
-            logger.info(f"\nStopped by {signal.Signals(number).name} after step {trainer.global_step}; saved {path}")
-            raise Interrupted(number)
-        if is_epoch_end and self._last_path is not None:
-            trainer.save_checkpoint(self._last_path, weights_only=False)
-
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_cleanup": None, "_fit": None}
+        return super().__getstate__() | {"_cleanup": None, "_fit": None, "_fresh_states": None}
 
 
 def _is_real_fit(trainer: Any) -> bool:
     """A Tuner's search also calls `fit`, and must neither resume the run nor save over it."""
-    finders = callbacks_of(trainer, "LearningRateFinder", "BatchSizeFinder")
-    return trainer.state.fn == "fit" and not trainer.fast_dev_run and not any(each._early_exit for each in finders)
-
-
-def _on_cpu(state: Any) -> Any:
-    return apply_to_collection(state, torch.Tensor, torch.Tensor.cpu)
+    return trainer.state.fn == "fit" and not trainer.fast_dev_run and not internals.is_tuner_search(trainer)

@@ -1,54 +1,70 @@
 """InterventionStrategy: one name for one device or DDP, in either of Lightning's namespaces.
 
 A Trainer accepts only a Strategy from its own copy of Lightning, and the number of devices is known only
-once the Trainer has parsed its arguments. So the object starts as a placeholder that every imported copy
-accepts, and takes its real class when the Trainer has handed it the accelerator and the devices.
+once the Trainer has parsed its arguments. So the object starts as a placeholder that every copy accepts, and
+takes its real class when the Trainer has handed it the accelerator and the devices.
 """
 
 import inspect
-import sys
+from contextlib import suppress
+from datetime import timedelta
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal, TypedDict, Unpack
 
 import torch
 
 from lightning_interventions._compat.namespaces import NAMESPACES, namespace_of
-from lightning_interventions.errors import InterventionError
+from lightning_interventions._compat.strategy_setup import CompletedByTrainer, require_servable
+from lightning_interventions.arguments import require_choice, require_number
+from lightning_interventions.errors import InterventionError, UnsupportedVersionError
 from lightning_interventions.phases import Boundary
-from lightning_interventions.strategy.devices.hardware import Hardware, claim_hardware, visible_gpu
-from lightning_interventions.strategy.devices.policy import PROTOCOL_POLICY, DevicePolicy
-from lightning_interventions.strategy.resume.checkpoint_io import AtomicCheckpointIO
 
+from .devices.hardware import Hardware, claim_hardware, visible_gpu
+from .devices.policy import PROTOCOL_POLICY, DevicePolicy
 from .mixin import Options, StrategyMixin
-
-if TYPE_CHECKING:
-    _Strategy = Any
-else:
-    _Strategy = object
-
-RESETS = ("phase", "never")
+from .resume.checkpoint_io import AtomicCheckpointIO
 
 
-class InterventionStrategy(_Strategy):
+class DDPOptions(TypedDict, total=False):
+    """Named so that editors and LightningCLI know them. DDP's other arguments are accepted too."""
+
+    find_unused_parameters: bool
+    static_graph: bool
+    gradient_as_bucket_view: bool
+    broadcast_buffers: bool
+    bucket_cap_mb: float | None
+    process_group_backend: str | None
+    start_method: Literal["popen", "spawn", "fork", "forkserver"]
+    timeout: timedelta | None
+
+
+class InterventionStrategy(CompletedByTrainer):
     """Trains on authorised devices, resets optimizers at phase boundaries, and resumes bit for bit.
 
     It runs on one device, or as DDP if the Trainer has several.
 
     Args:
-        policy: the cards that the run may use. By default: the protocol's policy on its host, and elsewhere
+        policy: The GPUs that the run may use. By default, the protocol's policy on its host, and elsewhere
             whatever the Trainer chooses.
-        reset: "phase" clears every optimizer's state at each phase boundary; "never" does not.
-        folder: keep `last.ckpt` here, and resume from it if it exists. By default it is written beside
-            the Trainer's other checkpoints, and `fit(ckpt_path=...)` resumes.
-        deterministic: use deterministic kernels, which an exact resume on a GPU needs.
-        ddp: arguments for Lightning's DDPStrategy, such as `find_unused_parameters`.
+        reset: "phase" resets every optimizer at each phase boundary, and "never" does not.
+        folder: Keep `last.ckpt` here, and resume from it if it exists. By default it is written beside
+            the Trainer's other checkpoints, and `fit(ckpt_path="last")` resumes.
+        deterministic: Use deterministic kernels, which an exact resume on a GPU needs.
+        checkpoint_interval: Write `last.ckpt` inside an epoch too, once this many seconds have passed since it was
+            last written. None writes it only after each epoch.
+        ddp: Arguments for Lightning's DDPStrategy, such as `find_unused_parameters`.
+
+    Example:
+        >>> from pytorch_lightning import Trainer
+        >>> trainer = Trainer(strategy=InterventionStrategy(folder="run"), accelerator="cpu", logger=False)
+        >>> trainer.strategy.root_device
+        device(type='cpu')
     """
 
     def __new__(cls: Any, *args: Any, **kwargs: Any) -> "InterventionStrategy":
-        imported = tuple(name for name in NAMESPACES if name in sys.modules) or NAMESPACES[:1]
-        return object.__new__(_placeholder(cls, imported))
+        return object.__new__(_placeholder(cls, _servable_namespaces()))
 
     def __init__(
         self,
@@ -57,61 +73,67 @@ class InterventionStrategy(_Strategy):
         reset: Literal["phase", "never"] = "phase",
         folder: str | Path | None = None,
         deterministic: bool = True,
-        **ddp: Any,
+        checkpoint_interval: float | timedelta | None = 600.0,
+        **ddp: Unpack[DDPOptions],
     ) -> None:
-        if reset not in RESETS:
-            raise InterventionError(f"reset must be {' or '.join(RESETS)}, not {reset!r}.")
         if not isinstance(policy, DevicePolicy | Hardware | None):
-            raise InterventionError(f"policy must be a DevicePolicy, not {policy!r}.")
+            raise InterventionError(f"`policy` must be a DevicePolicy, not {policy!r}.")
+        if isinstance(checkpoint_interval, timedelta):
+            checkpoint_interval = checkpoint_interval.total_seconds()
         super().__init__()
-        self.options = Options(reset, None if folder is None else Path(folder).absolute(), deterministic)
+        self.options = Options(
+            require_choice("reset", reset, "phase", "never"),
+            None if folder is None else Path(folder).expanduser().absolute(),
+            deterministic,
+            None if checkpoint_interval is None else require_number("checkpoint_interval", checkpoint_interval),
+        )
         self.resets: list[Boundary] = []
         self._policy, self._ddp = policy, ddp
         # The Trainer fills in those of these that it finds.
-        self.cluster_environment = self.parallel_devices = self.num_nodes = self._layer_sync = None
+        self.cluster_environment: Any = None
+        self.parallel_devices: Any = None
+        self.num_nodes = 1
 
-    def _configure_launcher(self) -> None:
-        """The Trainer's last call while it is built, and still before CUDA starts."""
-        given = vars(self).copy()
-        if "hardware" in given:
+    def complete(self) -> None:
+        """Takes the devices, and becomes a single-device or DDP strategy of the Trainer's own Lightning."""
+        if "hardware" in vars(self):
             raise InterventionError("This InterventionStrategy already serves a Trainer: create one for each.")
-        self.hardware, devices = _settle(self._policy, given["parallel_devices"])
-        is_parallel = len(devices) * given["num_nodes"] > 1
-        namespace = namespace_of(self.accelerator)
+        namespace, nodes, io = namespace_of(self.accelerator), self.num_nodes, self.checkpoint_io
+        require_servable(import_module(namespace))
         # Checked for one device too, so that a misspelt argument does not wait for a second one.
         if unknown := self._ddp.keys() - _ddp_arguments(namespace):
             raise InterventionError(f"InterventionStrategy has no argument {unknown.pop()!r}.")
-        self.__class__ = _concrete(type(self).declared, namespace, is_parallel)
-        plugins = {
-            "accelerator": given["_accelerator"],
-            "precision_plugin": given["_precision_plugin"],
-            "checkpoint_io": given["_checkpoint_io"] or AtomicCheckpointIO(),
+        self.hardware, devices = _choose_devices(self._policy, self.parallel_devices)
+        is_default_io = type(io) in [lightning.plugins.TorchCheckpointIO for lightning in _INSTALLED]
+        arguments = {
+            "accelerator": self.accelerator,
+            "precision_plugin": self.precision_plugin,
+            "checkpoint_io": AtomicCheckpointIO() if is_default_io else io,
         }
-        base = _base(namespace, is_parallel)
+        is_parallel = len(devices) * nodes > 1
+        self.__class__ = _concrete(type(self).declared, namespace, is_parallel)
         if is_parallel:
-            base.__init__(
-                self, parallel_devices=devices, cluster_environment=given["cluster_environment"], **plugins, **self._ddp
-            )
-            self.num_nodes, self._layer_sync = given["num_nodes"], given["_layer_sync"]
+            arguments |= {"parallel_devices": devices, "cluster_environment": self.cluster_environment, **self._ddp}
+            _base(namespace, is_parallel).__init__(self, **arguments)
+            self.num_nodes = nodes
             self.set_world_ranks()
         else:
-            base.__init__(self, device=devices[0], **plugins)
-        base._configure_launcher(self)
+            _base(namespace, is_parallel).__init__(self, device=devices[0], **arguments)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """DDP's spawn pickles the strategy, and a class made at run time has no name to import."""
         return _blank, type(self).recipe, self.__getstate__()
 
 
-def _settle(policy: DevicePolicy | Hardware | None, asked: list[torch.device]) -> tuple[Hardware, list[torch.device]]:
+def _choose_devices(
+    policy: DevicePolicy | Hardware | None, asked: list[torch.device]
+) -> tuple[Hardware, list[torch.device]]:
     """The hardware and the devices to train on, given those that the Trainer has chosen."""
     on_gpu = asked[0].type == "cuda"
     if isinstance(policy, Hardware):
         return policy, asked
-    if policy is None and not PROTOCOL_POLICY.is_on_its_host():
+    if policy is None and not (on_gpu and PROTOCOL_POLICY.is_on_its_host()):
         return Hardware([visible_gpu(device.index) for device in asked if on_gpu]), asked
-    if policy is None and not on_gpu:
-        return Hardware(), asked
     hardware = claim_hardware(policy or PROTOCOL_POLICY)
     if policy is not None and not on_gpu:
         raise policy.violation(f"The Trainer's accelerator is {asked[0].type}")
@@ -137,8 +159,30 @@ def _placeholder(declared: type, namespaces: tuple[str, ...]) -> Any:
 @cache
 def _concrete(declared: type, namespace: str, is_parallel: bool) -> Any:
     recipe = (_concrete, declared, namespace, is_parallel)
-    return type(declared.__name__, (declared, StrategyMixin, _base(namespace, is_parallel)), {"recipe": recipe})
+    bases = (declared, StrategyMixin, _base(namespace, is_parallel))
+    return type(declared.__name__, bases, {"declared": declared, "recipe": recipe})
 
 
 def _blank(make_class: Any, *arguments: Any) -> Any:
     return object.__new__(make_class(*arguments))
+
+
+def _servable_namespaces() -> tuple[str, ...]:
+    """Every installed one, if any can be served: the Trainer's own is checked when it is known."""
+    errors = []
+    for lightning in _INSTALLED:
+        try:
+            require_servable(lightning)
+        except UnsupportedVersionError as error:
+            errors.append(error)
+    if len(errors) == len(_INSTALLED):
+        raise errors[0]
+    return tuple(lightning.__name__ for lightning in _INSTALLED)
+
+
+# LightningCLI takes only a subclass of its own Strategy, whichever of the packages the user imports first.
+_INSTALLED = []
+for _namespace in NAMESPACES:
+    with suppress(ImportError):
+        _INSTALLED.append(import_module(_namespace))
+        import_module(f"{_namespace}.strategies").Strategy.register(InterventionStrategy)

@@ -104,7 +104,7 @@ def test_the_schedule_is_left_alone():
     assert fit(Scheduled(torch.optim.Adam, {})).optimizers[0].param_groups[0]["lr"] == 0.05 / 16
 
 
-@pytest.mark.parametrize(("argument", "named"), [({"reset": "always"}, "phase or never"), ({"foldr": "x"}, "foldr")])
+@pytest.mark.parametrize(("argument", "named"), [({"reset": "always"}, "'phase', 'never'"), ({"foldr": "x"}, "foldr")])
 def test_a_bad_argument_is_named(argument, named):
     with pytest.raises(InterventionError, match=named):
         fit(Model(torch.optim.Adam, {}), **argument)

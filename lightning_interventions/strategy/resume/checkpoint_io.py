@@ -1,7 +1,6 @@
 """Checkpoint files that a kill, a power cut or a full disk cannot damage."""
 
 import shutil
-import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ import torch
 from lightning_fabric.plugins import TorchCheckpointIO
 from typing_extensions import override
 
+from lightning_interventions.checkpoints.reading import require_intact
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.files import atomic_write
 
@@ -31,17 +31,6 @@ class AtomicCheckpointIO(TorchCheckpointIO):
         if "://" not in str(path):
             require_intact(Path(path))
         return super().load_checkpoint(path, map_location, weights_only)
-
-
-def require_intact(path: Path) -> None:
-    """torch.load ignores the file's checksums, so a flipped bit would load as a wrong weight."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            fault = archive.testzip() and "a checksum fails"
-    except (zipfile.BadZipFile, EOFError, ValueError, NotImplementedError) as error:
-        fault = str(error)
-    if fault:
-        raise InterventionError(f"The checkpoint {path} is damaged ({fault}); it was left as it is.")
 
 
 def require_room(folder: Path, module: torch.nn.Module) -> None:

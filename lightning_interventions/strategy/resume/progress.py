@@ -1,65 +1,70 @@
 """Where a fit stands, exactly enough to go on from there.
 
 Lightning may save in the middle of its loop's body, and on resume it guesses what is left to do. Here the
-checkpoint says: it names the `stage` to run next, and holds the random state at that point.
+checkpoint says: it names the `stage` to run next, and holds the random state at that point. The stage is "epoch",
+"batch", "validation", or a finishing hook that some callbacks have yet to run.
 """
 
-from typing import Any, Literal
+from contextlib import ExitStack
+from typing import Any
 
-from torch import Tensor
-
+from lightning_interventions._compat.loops import Loops
 from lightning_interventions._compat.namespaces import callbacks_of
+from lightning_interventions._compat.running_metrics import (
+    require_running_metrics,
+    restore_running_metrics,
+    running_metrics,
+)
 
-from .hook_order import MODULE, already_called
+from .fingerprints import is_plain
+from .finishing_hooks import FINISHING_HOOKS, MODULE, FinishingHooks
 from .hook_settings import HookSettings
-from .loader_position import LoaderPosition
-from .running_metrics import restore_running_metrics, running_metrics
-
-Stage = Literal["epoch", "batch", "on_train_batch_end", "validation", "on_validation_end", "on_train_epoch_end"]
-FINISHING_HOOKS: tuple[Stage, ...] = ("on_train_batch_end", "on_validation_end", "on_train_epoch_end")
+from .training_loaders import TrainingLoaders
+from .validation_loaders import ValidationLoaders
 
 
 class Progress:
     """One rank's view of one fit."""
 
-    def __init__(self, trainer: Any) -> None:
-        self.trainer = trainer
-        self.loader: LoaderPosition | None = None
-        self.outputs: Any = None
-        """What the latest training step returned."""
+    def __init__(self, trainer: Any, loops: Loops, cleanup: ExitStack) -> None:
+        require_running_metrics(trainer)
+        self._trainer, self._loops = trainer, loops
+        self.training = TrainingLoaders(trainer, loops, cleanup)
+        self.validation = ValidationLoaders(trainer, loops)
+        self.hooks = FinishingHooks(loops, on_failure=self._mark_failed_hook)
         self.settings = HookSettings(trainer)
-        self.in_step = False
-        self.is_between_steps = False
-        """Whether nothing has been trained since the last mark."""
-        self.is_cut_short = False
+        self.is_in_step = False
+        """Whether a training step has begun since the last mark."""
+        self._is_cut_short = False
         """Whether the fit has stopped inside an epoch, which Lightning then ends as if it were whole."""
         self._mark: dict[str, Any] | None = None
 
-    def mark(self, stage: Stage, with_metrics: bool = False) -> None:
+    def mark(self, stage: str, with_metrics: bool = False) -> None:
         """Note a point from which the fit can go on, and to which a checkpoint saved later goes back."""
-        if not self.is_cut_short:
-            self._mark = self._position(stage) | ({"metrics": running_metrics(self.trainer)} if with_metrics else {})
-            self.is_between_steps = True
+        if not self._is_cut_short:
+            self._mark = self._position(stage) | ({"metrics": running_metrics(self._trainer)} if with_metrics else {})
+        self.is_in_step = False
+        self.hooks.clear()
 
-    def cut_short(self, stage: Stage) -> None:
+    def cut_short(self, stage: str) -> None:
         self.mark(stage, with_metrics=True)
-        self.is_cut_short = True
+        self._is_cut_short = True
+
+    @property
+    def is_between_steps(self) -> bool:
+        """Whether a checkpoint saved now would be exact."""
+        return self._mark is not None and not (self.is_in_step and self.hooks.hook is None)
 
     def state_dict(self) -> dict[str, Any] | None:
-        if self._mark is None or self.loader is None:
+        if self._mark is None:
             return None
-        trainer, module = self.trainer, self.trainer.lightning_module
-        state, inexact = dict(self._mark), None
-        for hook in () if self.is_cut_short or trainer.state.fn != "fit" else FINISHING_HOOKS:
-            if called := already_called(trainer, hook):
-                state = self._position(hook) | {"called": called}
+        trainer, module, inexact = self._trainer, self._trainer.lightning_module, None
+        state = self._mark if self.hooks.hook is None or self._is_cut_short else self._position(self.hooks.hook)
         if trainer.training and trainer.state.status == "running":
             self.settings.note()
-        if state["stage"] == "on_train_batch_end":
-            state["outputs"] = self.outputs if _is_plain(self.outputs) else None
-        elif self.in_step:
+        if not self.is_between_steps:
             inexact = "the checkpoint was saved inside a training step, which now runs again"
-        if self.is_cut_short and trainer.state.status != "interrupted" and _overrides_epoch_end(trainer):
+        if self._is_cut_short and trainer.state.status != "interrupted" and _overrides_epoch_end(module):
             inexact = f"the fit stopped inside an epoch, so the {MODULE}'s on_train_epoch_end ran early"
         is_accumulating = state["batches"] % trainer.accumulate_grad_batches and not state["is_last_batch"]
         keeps_gradients = is_accumulating or not module.automatic_optimization
@@ -67,85 +72,49 @@ class Progress:
         return (
             {"metrics": running_metrics(trainer)}
             | state
-            | {"loader": self.loader.state_dict(), "gradients": gradients, "inexact": inexact}
+            | {"loader": state["loader"].state_dict(), "gradients": gradients, "inexact": inexact}
             | {"settings": self.settings.changed}
         )
 
-    def restore_counters(self, state: dict[str, Any]) -> None:
-        fit_loop, stage = self.trainer.fit_loop, state["stage"]
-        epoch_loop, batches = fit_loop.epoch_loop, fit_loop.epoch_loop.batch_progress
-        for tracker in (fit_loop.epoch_progress.total, fit_loop.epoch_progress.current):
-            tracker.ready = tracker.started = state["epoch"] + (stage != "epoch")
-            tracker.processed = tracker.completed = state["epoch"]
-        for tracker, count in ((batches.total, state["total_batches"]), (batches.current, state["batches"])):
-            tracker.ready = tracker.started = tracker.processed = count
-            tracker.completed = count - (stage == "on_train_batch_end")
-        batches.is_last_batch = state["is_last_batch"]
-        epoch_loop._batches_that_stepped = state["batches_that_stepped"]
-
-    def restore_position(self, state: dict[str, Any]) -> tuple[Any, str | None]:
+    def restore(self, state: dict[str, Any]) -> tuple[Any, str | None]:
         """Returns the batch last trained on, and why the resume is inexact if it is."""
-        assert self.loader is not None
-        trainer = self.trainer
-        batches = state["batches"]
-        if state["stage"] == "epoch" or (state["is_last_batch"] and state["stage"] != "on_train_batch_end"):
-            batches = int(state["loader"]["first_batch"] is not None)  # only to check that the loader replays
-        batch, inexact = self.loader.restore(state["loader"], batches)
-        if state["stage"] == "epoch" and trainer.reload_dataloaders_every_n_epochs:
-            inexact = None  # the loader that was recorded is the previous epoch's
-        trainer.fit_loop._last_train_dl_reload_epoch = state["reloaded_at"]
+        trainer, stage = self._trainer, state["stage"]
+        batch, inexact = self.training.restore(_is_epoch_over(state))
+        if stage == "on_train_batch_end" and batch is not None:
+            batch = self._loops.to_device(batch)
+        self.validation.restore()
         for name, parameter in trainer.lightning_module.named_parameters():
             if name in state["gradients"]:
                 parameter.grad = state["gradients"][name].to(parameter.device)
         restore_running_metrics(trainer, state["metrics"])
         self.settings.restore(state["settings"])
-        if state["validation_workers"]:
-            _start_validation_workers(trainer)
-        if state["stage"] not in ("epoch", "on_train_epoch_end") and callbacks_of(trainer, "StochasticWeightAveraging"):
+        if stage not in ("epoch", "on_train_epoch_end") and callbacks_of(trainer, "StochasticWeightAveraging"):
             inexact = "StochasticWeightAveraging restores itself only when an epoch starts"
-        self.loader.set_random_state(state["random"])
-        self._mark = self._position(state["stage"] if state["stage"] not in FINISHING_HOOKS else "batch")
+        self.training.recorder.group.set_random_state(state["random"])
+        self._mark = self._position(stage) | {key: state[key] for key in ("called", "outputs") if key in state}
         return batch, state["inexact"] or inexact
 
-    def _position(self, stage: Stage) -> dict[str, Any]:
-        assert self.loader is not None
-        fit_loop = self.trainer.fit_loop
-        batches = fit_loop.epoch_loop.batch_progress
-        return {
-            "stage": stage,
-            "epoch": fit_loop.epoch_progress.current.completed,
-            "batches": batches.current.ready,
-            "total_batches": batches.total.ready,
-            "is_last_batch": batches.is_last_batch,
-            "batches_that_stepped": fit_loop.epoch_loop._batches_that_stepped,
-            "reloaded_at": fit_loop._last_train_dl_reload_epoch,
-            "validation_workers": any(each._iterator is not None for each in _validation_loaders(self.trainer)),
-            "random": self.loader.random_state(),
-        }
+    def _mark_failed_hook(self) -> None:
+        """A checkpoint saved after the exception goes on with the callback that raised it."""
+        if self.hooks.hook is not None:
+            self.mark(self.hooks.hook, with_metrics=True)
+
+    def _position(self, stage: str) -> dict[str, Any]:
+        recorder = self.training.recorder
+        position = {"stage": stage} | self._loops.counters()
+        position |= {"random": recorder.group.random_state(), "validation": self.validation.state_dict()}
+        position["loader"] = recorder.position(_is_epoch_over(position))
+        if stage in FINISHING_HOOKS:
+            outputs = self.hooks.outputs
+            position |= {"called": list(self.hooks.called), "outputs": outputs if is_plain(outputs) else None}
+        return position
 
 
-def _validation_loaders(trainer: Any) -> list[Any]:
-    loaders = trainer.fit_loop.epoch_loop.val_loop._combined_loader
-    return [] if loaders is None else [each for each in loaders.flattened if getattr(each, "persistent_workers", False)]
+def _is_epoch_over(state: dict[str, Any]) -> bool:
+    """Whether nothing that is left of the epoch needs a batch."""
+    stage = state["stage"]
+    return stage in ("epoch", "on_train_epoch_end") or (state["is_last_batch"] and stage != "on_train_batch_end")
 
 
-def _start_validation_workers(trainer: Any) -> None:
-    """Persistent workers draw a seed from the global generator as they start, which the first run is past."""
-    trainer.validating = True
-    trainer.fit_loop.epoch_loop.val_loop.setup_data()
-    trainer.training = True
-    for loader in _validation_loaders(trainer):
-        iter(loader)
-
-
-def _is_plain(value: Any) -> bool:
-    """Whether `torch.load(weights_only=True)` will take it."""
-    if type(value) is dict:
-        return all(map(_is_plain, [*value, *value.values()]))
-    if type(value) in (list, tuple):
-        return all(map(_is_plain, value))
-    return value is None or type(value) in (Tensor, bool, int, float, str)
-
-
-def _overrides_epoch_end(trainer: Any) -> bool:
-    return not type(trainer.lightning_module).on_train_epoch_end.__module__.endswith(".core.hooks")
+def _overrides_epoch_end(module: Any) -> bool:
+    return not type(module).on_train_epoch_end.__module__.endswith(".core.hooks")

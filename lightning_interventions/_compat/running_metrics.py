@@ -6,7 +6,21 @@ import torch
 from lightning_utilities import apply_to_collection
 from torchmetrics import Metric
 
+from .checks import require
+
 _LOG_OPTIONS = ("fx", "name", "prog_bar", "logger", "on_step", "on_epoch", "enable_graph", "add_dataloader_idx")
+
+
+def require_running_metrics(trainer: Any) -> None:
+    """Checks the names that this module uses, on a logged example."""
+    require(trainer, "fit_loop.epoch_loop._results", "_logger_connector._callback_metrics")
+    require(trainer, "_logger_connector._first_loop_iter", "_logger_connector._current_fx")
+    results = type(trainer.fit_loop.epoch_loop._results)(training=True)
+    results.log("hook", "example", torch.zeros(()))
+    (result,) = results.values()
+    require(result, "has_reset", "meta.sync.should", "meta.sync.rank_zero_only", "meta.reduce_fx")
+    require(result.meta, *_LOG_OPTIONS, "metric_attribute")
+    require(result, "_update_count", "_forward_cache", "_computed")
 
 
 def running_metrics(trainer: Any) -> dict[str, Any]:
