@@ -45,7 +45,7 @@ def module(namespace, manual=False):
             self.register_buffer("average", torch.zeros(()))
 
         def training_step(self, batch, batch_idx):
-            inputs, labels = batch if isinstance(batch[0], torch.Tensor) else map(torch.cat, zip(*batch, strict=True))
+            inputs, labels = joined(batch)
             logits = self.net(inputs)
             loss = nn.functional.cross_entropy(logits, labels)
             self.accuracy(logits, labels)
@@ -75,3 +75,32 @@ def module(namespace, manual=False):
             return [optimizer], [{"scheduler": plateau, "monitor": "loss"}, {"scheduler": decay, "interval": "step"}]
 
     return Model()
+
+
+def small_module(namespace="pytorch_lightning", **hyperparameters):
+    """It trains several times as fast, and its weights still depend on every batch, draw and validation."""
+
+    class Small(import_module(namespace).LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.hparams.update(hyperparameters)
+            self.net = nn.Sequential(nn.Dropout(0.3), nn.Linear(6, 3))
+
+        def training_step(self, batch, batch_idx):
+            inputs, labels = joined(batch)
+            return nn.functional.cross_entropy(self.net(inputs), labels)
+
+        def validation_step(self, batch, batch_idx):
+            if not self.trainer.sanity_checking:
+                self.net[1].bias.data += 0.01 * batch[0].mean()
+
+        def configure_optimizers(self):
+            self.steps = self.trainer.estimated_stepping_batches
+            return torch.optim.SGD(self.parameters(), getattr(self, "lr", 0.1))
+
+    return Small()
+
+
+def joined(batch):
+    """The inputs and labels of one loader's batch, or of several loaders'."""
+    return batch if isinstance(batch[0], torch.Tensor) else map(torch.cat, zip(*batch, strict=True))

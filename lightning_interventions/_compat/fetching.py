@@ -46,6 +46,10 @@ class Fetching:
         """Starts the loaders, which have placed themselves after `skipped` batches."""
         iter(self._loop._data_fetcher).fetched += skipped
 
+    def start_loaders(self) -> None:
+        """Starts them anew, unknown to the fetcher."""
+        iter(self._combined)
+
     def next_batch(self) -> Any:
         fetcher = self._loop._data_fetcher
         return next(fetcher.iterator_wrapper if self._step_iterates else fetcher, [None])[0]

@@ -1,9 +1,27 @@
 """Lightning comes as two packages with the same content, and a Trainer knows only the classes of its own."""
 
+import sys
+from contextlib import suppress
+from functools import cache
 from importlib import import_module
 from typing import Any
 
+from lightning_utilities.core import rank_zero
+
 NAMESPACES = ("pytorch_lightning", "lightning.pytorch")
+
+
+@cache
+def installed_namespaces() -> tuple[Any, ...]:
+    """Imports both packages, if both are installed."""
+    in_use = next((name for name in NAMESPACES if name in sys.modules), NAMESPACES[0])
+    import_module(in_use)
+    packages, log = [], rank_zero.log
+    for name in NAMESPACES:
+        with suppress(ImportError):
+            packages.append(import_module(name))
+    rank_zero.log = log  # each import claims both packages' messages for its own logger
+    return tuple(packages)
 
 
 def namespace_of(thing: object) -> str:

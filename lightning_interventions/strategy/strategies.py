@@ -6,7 +6,6 @@ takes its real class when the Trainer has handed it the accelerator and the devi
 """
 
 import inspect
-from contextlib import suppress
 from datetime import timedelta
 from functools import cache
 from importlib import import_module
@@ -15,7 +14,7 @@ from typing import Any, Literal, TypedDict, Unpack
 
 import torch
 
-from lightning_interventions._compat.namespaces import NAMESPACES, namespace_of
+from lightning_interventions._compat.namespaces import installed_namespaces, namespace_of
 from lightning_interventions._compat.strategy_setup import CompletedByTrainer, require_servable
 from lightning_interventions.arguments import require_choice, require_number
 from lightning_interventions.errors import InterventionError, UnsupportedVersionError
@@ -40,7 +39,14 @@ class DDPOptions(TypedDict, total=False):
     timeout: timedelta | None
 
 
-class InterventionStrategy(CompletedByTrainer):
+class _StartsAsPlaceholder(CompletedByTrainer):
+    """A base, since LightningCLI would take a class's own `__new__` for its signature."""
+
+    def __new__(cls: Any, *args: Any, **kwargs: Any) -> Any:
+        return object.__new__(_placeholder(cls, _servable_namespaces()))
+
+
+class InterventionStrategy(_StartsAsPlaceholder):
     """Trains on authorised devices, resets optimizers at phase boundaries, and resumes bit for bit.
 
     It runs on one device, or as DDP if the Trainer has several.
@@ -62,9 +68,6 @@ class InterventionStrategy(CompletedByTrainer):
         >>> trainer.strategy.root_device
         device(type='cpu')
     """
-
-    def __new__(cls: Any, *args: Any, **kwargs: Any) -> "InterventionStrategy":
-        return object.__new__(_placeholder(cls, _servable_namespaces()))
 
     def __init__(
         self,
@@ -104,7 +107,7 @@ class InterventionStrategy(CompletedByTrainer):
         if unknown := self._ddp.keys() - _ddp_arguments(namespace):
             raise InterventionError(f"InterventionStrategy has no argument {unknown.pop()!r}.")
         self.hardware, devices = _choose_devices(self._policy, self.parallel_devices)
-        is_default_io = type(io) in [lightning.plugins.TorchCheckpointIO for lightning in _INSTALLED]
+        is_default_io = type(io) in [lightning.plugins.TorchCheckpointIO for lightning in installed_namespaces()]
         arguments = {
             "accelerator": self.accelerator,
             "precision_plugin": self.precision_plugin,
@@ -170,19 +173,16 @@ def _blank(make_class: Any, *arguments: Any) -> Any:
 def _servable_namespaces() -> tuple[str, ...]:
     """Every installed one, if any can be served: the Trainer's own is checked when it is known."""
     errors = []
-    for lightning in _INSTALLED:
+    for lightning in installed_namespaces():
         try:
             require_servable(lightning)
         except UnsupportedVersionError as error:
             errors.append(error)
-    if len(errors) == len(_INSTALLED):
+    if len(errors) == len(installed_namespaces()):
         raise errors[0]
-    return tuple(lightning.__name__ for lightning in _INSTALLED)
+    return tuple(lightning.__name__ for lightning in installed_namespaces())
 
 
 # LightningCLI takes only a subclass of its own Strategy, whichever of the packages the user imports first.
-_INSTALLED = []
-for _namespace in NAMESPACES:
-    with suppress(ImportError):
-        _INSTALLED.append(import_module(_namespace))
-        import_module(f"{_namespace}.strategies").Strategy.register(InterventionStrategy)
+for _lightning in installed_namespaces():
+    _lightning.strategies.Strategy.register(InterventionStrategy)

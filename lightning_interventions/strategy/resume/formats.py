@@ -35,6 +35,8 @@ def _from_version_1(rank: dict[str, Any]) -> dict[str, Any]:
         "fingerprints": {},
         "first_batch": None if is_next_epochs or old["first_batch"] == digest([]) else old["first_batch"],
         "anchors": [{"index": delivered, "states": old["own"], "cycled": []}] if old["own"] else [],
+        "dataset_epochs": [],
+        "dataset_epochs_now": [],
         "start": None,
         "end": None,
         "delivered": delivered,

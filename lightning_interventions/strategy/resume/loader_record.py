@@ -29,6 +29,7 @@ class LoaderPosition:
     delivered: int
     """The batches that training has been given."""
     length: float
+    dataset_epochs: list[int | None]
     end: list[Any] | None
     """Once the epoch's batches are over, the states of what a hook may have changed."""
 
@@ -43,6 +44,7 @@ class LoaderPosition:
             "anchors": [anchor for anchor in record["anchors"] if is_stored_anyway or is_plain(anchor)],
             "start": record["start"] if is_stored_anyway or is_plain(record["start"]) else None,
             "end": self.end if is_plain(self.end) else None,
+            "dataset_epochs_now": self.dataset_epochs,
             "delivered": self.delivered,
             "length": self.length,
         }
@@ -64,6 +66,7 @@ class LoaderRecorder:
             "epoch": self._trainer.current_epoch,
             "starts_workers": not self._record,
             "sampler_seeds": [sampler.seed for sampler in group.seeded_samplers],
+            "dataset_epochs": group.dataset_epochs(),
             "at_iter": group.random_state(),
         }
         # Starting a loader may run its sampler ahead, whereas a loader's own state is the last epoch's until then.
@@ -87,10 +90,19 @@ class LoaderRecorder:
         self._note(index, fetched[0], before, iterators)
         return fetched
 
+    @property
+    def is_at_start(self) -> bool:
+        return self._fetches == 0
+
+    def start_again(self) -> None:
+        self.group.set_random_state(self._record["at_iter"])
+        self._fetching.start_loaders()
+
     def position(self, is_epoch_over: bool) -> LoaderPosition:
         end = list(map(state_of, self.group.changeable)) if is_epoch_over else None
         delivered = max(self._fetches - self._fetching.lookahead, 0)
-        return LoaderPosition(self.group, self._record, delivered, self._trainer.num_training_batches, end)
+        length = self._trainer.num_training_batches
+        return LoaderPosition(self.group, self._record, delivered, length, self.group.dataset_epochs(), end)
 
     def go_on_from(self, saved: dict[str, Any]) -> None:
         self._record = saved | {key: dict(saved[key]) for key in ("draws", "cycles", "fingerprints")}

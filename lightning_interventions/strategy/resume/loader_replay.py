@@ -1,6 +1,7 @@
 """Puts the training loaders back where a record ends, and checks each recorded batch on the way."""
 
-from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from lightning_interventions.reproducibility.digest import digest
 from .fingerprints import Fingerprint, leaves
 from .loader_record import ANCHOR_SPACING, FIRST_FETCHES
 from .loader_state import LoaderGroup, load_states, state_of
+from .sticky_stream import StickyStream
 
 LONG_REPLAY = 1000
 DIFFERENT_BATCHES = (
@@ -21,22 +23,33 @@ DIFFERENT_BATCHES = (
 )
 
 
+@dataclass(eq=False)
+class _Origin:
+    """Where a replay starts: at fetch `index`, once `owners` have been given `states`."""
+
+    index: int = 0
+    cycled: list[bool] = field(default_factory=list)
+    owners: list[Any] = field(default_factory=list)
+    states: list[Any] = field(default_factory=list)
+
+
 class LoaderReplay:
     """Stands between Lightning and the loaders from when a resumed fit builds them until they are back in place."""
 
     def __init__(self, trainer: Any, fetching: Fetching, saved: dict[str, Any]) -> None:
         self._trainer, self._fetching, self._saved = trainer, fetching, saved
         self._group = LoaderGroup(fetching.loaders)
-        self._origin: dict[str, Any] | None = None
+        self._origin: _Origin | None = None
         self._fetches = 0
         self._matches = True
         self.last_batch: Any = None
+        self.sticky_stream: StickyStream | None = None
 
     def start(self, proceed: Proceed) -> Any:
         if self._origin is None:
             return self._fetching.start_idle(proceed)
-        started, self._fetches = proceed(), self._origin["index"]
-        self._fetching.skip_to(self._origin["index"], self._origin["cycled"])
+        started, self._fetches = proceed(), self._origin.index
+        self._fetching.skip_to(self._origin.index, self._origin.cycled)
         return started
 
     def fetch(self, proceed: Proceed) -> Any:
@@ -59,16 +72,8 @@ class LoaderReplay:
         # time to show, so the first batches will do as a check.
         if is_epoch_over and not group.stateful and saved["epoch"] > saved["build"]["epoch"]:
             count = min(count, FIRST_FETCHES)
-        origins = list(self._origins())
-        if len(origins) == 1:
-            is_exact = self._replay(origins[0], count)
-        else:
-            # Where training had not been given a batch yet, the one that was fetched for it tells the origins apart.
-            checked = max(count, int(0 in saved["fingerprints"]))
-            origin = next((each for each in origins if self._replay(each, checked, gives_up=True)), None)
-            is_exact = origin is not None
-            if origin is None or checked != count:
-                self._replay(origin or origins[0], count)
+        is_exact = self._replay_from_best(count) if group.stateful else self._replay(_Origin(), count)
+        group.set_dataset_epochs(saved["dataset_epochs_now"])
         for owner, state in zip(group.changeable, saved["end"] or [], strict=False):
             if str(Fingerprint(state_of(owner))) != str(Fingerprint(state)):  # a hook had changed it
                 load_states([owner], [state])
@@ -78,37 +83,70 @@ class LoaderReplay:
             return "the training loader has `in_order=False`, so its order depends on its workers' speed"
         return None if is_exact else DIFFERENT_BATCHES
 
-    def _origins(self) -> Iterator[dict[str, Any]]:
-        """The points to replay from, with the quickest first."""
-        saved, stateful = self._saved, self._group.stateful
-        # An anchor lies some batches back, so that a state which leaves something out is noticed.
-        latest = saved["delivered"] - (0 if saved["start"] is None else ANCHOR_SPACING)
-        anchors = [anchor for anchor in saved["anchors"] if anchor["index"] <= latest][:1]
-        start = {"index": 0, "states": saved["start"], "cycled": []}
-        yield from (each for each in (*anchors, start) if each["states"] and len(each["states"]) == len(stateful))
-        # A stream may still hold the last epoch's end when it is started, and go back to its beginning only if it
-        # has not just been given a state.
-        yield start | {"states": None}
+    def _replay_from_best(self, count: int) -> bool:
+        """Loaders differ in what their state means, so each origin is tried in turn, with the quickest first."""
+        saved, group = self._saved, self._group
+        fresh = _Origin(owners=group.changeable, states=list(map(state_of, group.changeable)))
+        origins = [
+            *self._anchor(fresh),
+            *([_Origin(owners=group.stateful, states=saved["start"])] if self._fits(saved["start"]) else []),
+            # A stream may still hold the last epoch's end as it starts, and begin anew only if given no state.
+            _Origin(),
+            fresh,
+        ]
+        # Where training had not been given a batch yet, the one that was fetched for it tells the origins apart.
+        checked = max(count, int(0 in saved["fingerprints"]))
+        best = next((origin for origin in origins if self._replay(origin, checked, gives_up=True)), None)
+        if best is None or checked != count:
+            self._replay(best or origins[0], count)
+        if best not in (None, origins[0]):
+            self.sticky_stream = None
+        return best is not None
 
-    def _replay(self, origin: dict[str, Any], count: int, gives_up: bool = False) -> bool:
+    def _anchor(self, fresh: _Origin) -> list[_Origin]:
+        """The anchor to place the loaders at, if there is one that will not upset their later epochs."""
+        saved, group = self._saved, self._group
+        # It lies some batches back, so that a state which leaves something out is noticed.
+        latest = saved["delivered"] - (0 if saved["start"] is None else ANCHOR_SPACING)
+        found = next(
+            (each for each in saved["anchors"] if each["index"] <= latest and self._fits(each["states"])), None
+        )
+        if found is None:
+            return []
+        anchor = _Origin(found["index"], found["cycled"], group.stateful, found["states"])
+        one_batch = partial(self._replay, count=anchor.index + 1 - self._fetching.lookahead, gives_up=True)
+        if group.changeable and anchor.index in saved["fingerprints"] and one_batch(anchor):
+            stream = StickyStream(group, fresh.states)
+            if one_batch(replace(anchor, owners=[])):  # the same batch again, though it was given no state
+                if len(group.loaders) > 1 or getattr(group.loaders[0], "num_workers", 0):
+                    return []
+                self.sticky_stream = stream
+        return [anchor]
+
+    def _fits(self, states: list[Any] | None) -> bool:
+        return states is not None and len(states) == len(self._group.stateful)
+
+    def _replay(self, origin: _Origin, count: int, gives_up: bool = False) -> bool:
         """Whether the loaders gave the recorded batches, from `origin` until training has had `count`."""
         saved, group = self._saved, self._group
         group.set_epoch(saved["epoch"])
+        group.set_dataset_epochs(saved["dataset_epochs"])
         for sampler, seed in zip(group.seeded_samplers, saved["sampler_seeds"], strict=False):
             sampler.seed = seed
-        if group.persistent:
+        if group.persistent and origin.index == 0:
             self._fetching.stop_workers()
-        if not saved["starts_workers"]:
-            group.start_persistent_workers()
-        load_states(group.stateful, origin["states"])
-        if count - origin["index"] >= LONG_REPLAY:
-            logger.info(
-                f"Reading {count - origin['index']:,} batches again, to find the checkpoint's place in the data."
-            )
+            if not saved["starts_workers"]:
+                group.start_persistent_workers()
+        load_states(origin.owners, origin.states)
+        if (batches := count - origin.index) >= LONG_REPLAY:
+            logger.info(f"Reading {batches:,} batches again, to find the checkpoint's place in the data.")
         group.set_random_state(saved["at_iter"])
         self._origin, self._matches = origin, True
-        self._fetching.restart(origin["index"])
-        for _ in range(count - origin["index"]):
+        try:
+            self._fetching.restart(origin.index)
+        except StopIteration:  # StatefulDataLoader counts twice the batches that it skips in a stream with no state
+            return not gives_up and bool(origin.owners) and self._replay(_Origin(), count)
+        for _ in range(batches):
             if gives_up and not self._matches:
                 break
             self.last_batch = self._fetching.next_batch()

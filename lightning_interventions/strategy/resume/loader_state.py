@@ -43,6 +43,8 @@ class LoaderGroup:
         self.seeded_samplers = [sampler for sampler in self.samplers if isinstance(sampler, DistributedSampler)]
         found = (getattr(owner, "generator", None) for loader in loaders for owner in (loader, *_samplers(loader)))
         self.generators = _distinct(each for each in found if isinstance(each, torch.Generator))
+        datasets = (getattr(loader, "dataset", loader) for loader in loaders)
+        self._told_epochs = [each for each in datasets if hasattr(each, "set_epoch") and hasattr(each, "epoch")]
         self.persistent = [loader for loader in loaders if getattr(loader, "persistent_workers", False)]
         self.stateful = _distinct(
             owner for loader in loaders for owner in ([loader] if _has_state(loader) else _stateful_parts(loader))
@@ -76,6 +78,15 @@ class LoaderGroup:
             if callable(getattr(sampler, "set_epoch", None)):
                 sampler.set_epoch(epoch)
 
+    def dataset_epochs(self) -> list[int | None]:
+        """Lightning tells samplers the epoch. Users tell their datasets, in a hook that a resume does not repeat."""
+        return [dataset.epoch if type(dataset.epoch) is int else None for dataset in self._told_epochs]
+
+    def set_dataset_epochs(self, epochs: list[int | None]) -> None:
+        for dataset, epoch in zip(self._told_epochs, epochs, strict=False):
+            if epoch not in (None, dataset.epoch):
+                dataset.set_epoch(epoch)
+
     def start_persistent_workers(self) -> None:
         """They draw a seed from the global generator as they start, and not in later epochs."""
         for loader in self.persistent:
@@ -93,8 +104,8 @@ def state_of(owner: Any) -> Any:
         return None
 
 
-def load_states(owners: list[Any], states: list[Any] | None) -> None:
-    for owner, state in zip(owners, states or [], strict=False):
+def load_states(owners: list[Any], states: list[Any]) -> None:
+    for owner, state in zip(owners, states, strict=False):
         if state is not None:
             owner.load_state_dict(deepcopy(state))
 

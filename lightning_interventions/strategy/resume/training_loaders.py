@@ -10,6 +10,7 @@ from lightning_interventions._compat.loops import Loops
 from .loader_record import LoaderRecorder
 from .loader_replay import LoaderReplay
 from .loader_state import Build, as_when_built, build_now
+from .sticky_stream import StickyStream
 
 
 class TrainingLoaders:
@@ -21,6 +22,7 @@ class TrainingLoaders:
         self._interception = cleanup.enter_context(ExitStack())
         self._build: Build | None = None
         self._replay: LoaderReplay | None = None
+        self._sticky_stream: StickyStream | None = None
         self._is_fit_running = False
         self.saved: dict[str, Any] | None = None
         """The position to resume from, until the loaders are back there."""
@@ -52,12 +54,7 @@ class TrainingLoaders:
         self._interception.close()
         fetching = Fetching(self._trainer)
         self.recorder = LoaderRecorder(self._trainer, fetching, self._build)
-        self._interception.enter_context(
-            fetching.intercept(
-                start=lambda proceed: (self._replay or self.recorder).start(proceed),
-                fetch=lambda proceed: (self._replay or self.recorder).fetch(proceed),
-            )
-        )
+        self._interception.enter_context(fetching.intercept(start=self._start, fetch=self._fetch))
         if self.saved is None:
             load_states()
         else:
@@ -68,5 +65,21 @@ class TrainingLoaders:
         assert self._replay is not None and self.saved is not None
         inexact, batch = self._replay.run(is_epoch_over), self._replay.last_batch
         self.recorder.go_on_from(self.saved)
+        self._sticky_stream = self._replay.sticky_stream
         self._replay = self.saved = None
         return batch, inexact
+
+    def _start(self, proceed: Proceed) -> Any:
+        return (self._replay or self.recorder).start(proceed)
+
+    def _fetch(self, proceed: Proceed) -> Any:
+        if self._replay is not None:
+            return self._replay.fetch(proceed)
+        if self._sticky_stream is not None and self.recorder.is_at_start:
+            stream, self._sticky_stream = self._sticky_stream, None
+            fetched = self.recorder.fetch(proceed)
+            if not stream.is_stuck:
+                return fetched
+            stream.release()
+            self.recorder.start_again()
+        return self.recorder.fetch(proceed)
