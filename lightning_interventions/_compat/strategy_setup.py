@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from packaging.version import Version
-
 from lightning_interventions.errors import UnsupportedVersionError
 
 from .checks import require
@@ -21,7 +19,7 @@ OLDEST_LIGHTNING = (2, 6)
 
 def require_servable(lightning: Any) -> None:
     """Checks the package `lightning`'s release, and the names that this module uses."""
-    if Version(lightning.__version__).release < OLDEST_LIGHTNING:
+    if tuple(map(int, lightning.__version__.split(".")[:2])) < OLDEST_LIGHTNING:
         distribution = lightning.__name__.partition(".")[0].replace("_", "-")
         raise UnsupportedVersionError(
             f"InterventionStrategy cannot serve {distribution} {lightning.__version__}, since it replaces part of the "
