@@ -110,6 +110,10 @@ def _is_credential(name: str, value: str) -> bool:
     return bool(_CREDENTIAL_NAME.search(name) or (_DOUBTFUL_NAME.search(name) and _looks_random(value)))
 
 
+def is_credential_name(name: str) -> bool:
+    return _CREDENTIAL_NAME.search(name) is not None
+
+
 def _looks_random(value: str) -> bool:
     return len(value) >= 12 or (len(value) >= 8 and any(map(str.isdigit, value)))
 
