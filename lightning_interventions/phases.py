@@ -27,7 +27,20 @@ def phases(trainer: Any) -> Phases:
 
 
 def declare_phase(trainer: Any, reason: str) -> None:
-    """Start a new phase now. Under `InterventionStrategy`, the next update is a fresh optimizer's."""
+    """Starts a new phase now. Under `InterventionStrategy`, the next update is a fresh optimizer's.
+
+    Args:
+        trainer: The Trainer, as a hook is given it.
+        reason: What has changed. It is stored with the step in `trainer.strategy.resets`.
+
+    Example:
+        >>> from pytorch_lightning import Callback
+        >>> class Unfreeze(Callback):
+        ...     def on_train_epoch_start(self, trainer, pl_module):
+        ...         if trainer.current_epoch == 3:
+        ...             pl_module.requires_grad_(True)
+        ...             declare_phase(trainer, "unfreeze")
+    """
     boundary = Boundary(step=trainer.global_step, reason=reason)
     log = phases(trainer)
     log.boundaries.append(boundary)

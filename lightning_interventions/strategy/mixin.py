@@ -37,7 +37,13 @@ else:
 
 
 class InexactResumeWarning(UserWarning):
-    """The resumed run may differ from an uninterrupted one, for the reason given."""
+    """The resumed run may differ from an uninterrupted one, for the reason given.
+
+    Example:
+        >>> import warnings
+        >>> with warnings.catch_warnings(action="error", category=InexactResumeWarning):
+        ...     pass  # a fit in this block resumes exactly, or raises
+    """
 
 
 @dataclass(frozen=True)

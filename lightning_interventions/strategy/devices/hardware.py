@@ -1,4 +1,4 @@
-"""Settles which devices this process uses, before CUDA starts."""
+"""Decides which devices this process uses, before CUDA starts."""
 
 import os
 import platform
@@ -64,12 +64,19 @@ class Hardware:
 
 
 def claim_hardware(choice: DevicePolicy | str = "auto", count: int = 1) -> Hardware:
-    """Take the devices that `choice` allows, or refuse. Call this before anything else asks about CUDA.
+    """Takes the devices that `choice` allows. Call this before anything else asks about CUDA.
 
     Args:
-        choice: a policy; "cpu"; "any" for the first visible GPUs, or else the CPU; or "auto", which is the
+        choice: A policy; "cpu"; "any" for the first visible GPUs, or else the CPU; or "auto", which is the
             protocol's policy on its host and "any" elsewhere.
-        count: how many GPUs to take, where `choice` is not a policy.
+        count: How many GPUs to take, where `choice` is not a policy.
+
+    Returns:
+        The hardware. Its `device` is the one to train on, and `InterventionStrategy` takes it in place of a policy.
+
+    Example:
+        >>> claim_hardware("cpu").device
+        device(type='cpu')
     """
     if isinstance(choice, DevicePolicy):
         return _claim_by_policy(choice)

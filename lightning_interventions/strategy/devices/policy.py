@@ -10,15 +10,20 @@ from lightning_interventions.errors import InterventionError
 
 @dataclass(frozen=True)
 class DevicePolicy:
-    """Allows some of a host's GPUs, and refuses everything else.
+    """Allows a run some of a host's GPUs, and no other device.
 
     Args:
-        devices: indices as `nvidia-smi` shows them, or UUIDs. Slurm and containers renumber the GPUs,
+        devices: Indices as `nvidia-smi` shows them, or UUIDs. Slurm and containers renumber the GPUs,
             so use UUIDs there.
-        model: how the GPU's name must end, such as "GTX 1080". A "GTX 1080 Ti" does not match that.
-        host: the short host name.
-        memory_gib: the most that torch may allocate on a GPU.
-        count: how many of the GPUs one run takes.
+        model: How the GPU's name must end, such as "GTX 1080". A "GTX 1080 Ti" does not match that.
+        host: The short host name.
+        memory_gib: The most that torch may allocate on a GPU.
+        count: How many of the GPUs one run takes.
+
+    Example:
+        >>> policy = DevicePolicy([2, 3], model="RTX 3090", host="gpu3", memory_gib=20)
+        >>> policy.allows_model("NVIDIA GeForce RTX 3090 Ti")
+        False
     """
 
     devices: Sequence[int | str]

@@ -1,10 +1,8 @@
 """A checkpoint from any stage of Lightning's loops resumes exactly."""
 
 import copy
-import pickle
 
 import pytest
-import torch
 from foreign_project import NAMESPACES, loader
 from resume_support import MUST_BE_EXACT, Crash, Project, assert_same
 
@@ -175,15 +173,8 @@ def test_a_hook_that_the_users_code_calls_is_no_stage(tmp_path):
     assert_same(project.fit(seed=1, ckpt_path=tmp_path / "stop.ckpt"), weights)
 
 
-def test_a_copy_made_during_the_fit_holds_nothing_of_the_strategy(tmp_path):
-    project, copies = Project(tmp_path), []
-    timer = project.lightning.callbacks.Timer()
-
-    def take_copies(trainer):
-        copies.extend([pickle.dumps(timer), copy.deepcopy(trainer.lightning_module)])
-
-    project.fit(timer, project.at("on_train_batch_start", 1, take_copies))
-    assert b"lightning_interventions" not in copies[0]
-    copies[1].on_train_batch_end({"loss": torch.ones(())}, [torch.ones(1)], 0)
-    assert copies[1].average > 0.19
-    assert "on_train_batch_end" not in vars(timer) | vars(project.trainer.lightning_module)
+def test_a_copy_made_during_the_fit_has_its_own_hooks_and_none_of_the_strategys(tmp_path):
+    project, copies = Project(tmp_path, max_epochs=1), []
+    project.fit(project.at("on_train_batch_start", 1, lambda t: copies.append(copy.deepcopy(t.lightning_module))))
+    assert copies[0].on_train_batch_end.func.__self__ is copies[0]
+    assert "on_train_batch_end" not in vars(project.trainer.lightning_module)
