@@ -1,4 +1,5 @@
 import pytest
+from cli_support import jobs
 from study_support import compose
 
 from lightning_interventions.errors import InterventionError
@@ -7,7 +8,7 @@ from lightning_interventions.experiments.study.candidates import listed
 
 def test_the_recipes_hold_the_published_candidates():
     for recipe, count, epochs in (("headline", 3, 145), ("grid", 31, 1135)):
-        config = compose(f"experiment={recipe}")
+        (config,) = jobs(f"experiment={recipe}", command="study")
         candidates = listed(config, 0)
         assert (len(set(candidates)), config.epochs + sum(each.epochs for each in candidates)) == (
             count,
