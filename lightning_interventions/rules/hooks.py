@@ -9,10 +9,15 @@ import torch
 Owner = TypeVar("Owner")
 Result = TypeVar("Result")
 
+_call_plainly: Callable[..., Any] | None = None
+
 
 def untraced(function: Callable[..., Result], *args: Any) -> Result:
     """`function(*args)` as plain Python, also inside `torch.compile`."""
-    return (torch.compiler.disable(function) if torch.compiler.is_compiling() else function)(*args)
+    global _call_plainly
+    if _call_plainly is None:  # not on import, since this loads the compiler
+        _call_plainly = torch.compiler.disable(lambda function, *args: function(*args))
+    return _call_plainly(function, *args)
 
 
 class WhileOwned(Generic[Owner]):

@@ -137,7 +137,8 @@ class PopulationRule(Rule):
 
     @property
     def _is_active(self) -> bool:
-        return self.enabled and torch.is_grad_enabled() and not torch.compiler.is_exporting()
+        # Traced by torch 2.7, `is_exporting` is true under `torch.compile` as well.
+        return self.enabled and torch.is_grad_enabled() and not untraced(torch.compiler.is_exporting)
 
     def _in_training(self, hook: Any, *args: Any) -> Any:
         return untraced(hook, *args) if self._running is not None or self._is_active else None

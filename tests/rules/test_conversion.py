@@ -129,14 +129,26 @@ def test_extra_batch_dimensions_in_place_activations_and_autocast(rule):
     assert torch.cosine_similarity(model[0].weight.grad.flatten(), full["0.weight"].flatten(), dim=0) > 0.98
 
 
+class Residual(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem, self.inner = nn.Sequential(nn.Linear(4, 8), nn.ReLU()), nn.Linear(8, 8)
+        self.act, self.top, self.head = nn.Tanh(), nn.Linear(8, 8), nn.Linear(8, 3)
+
+    def forward(self, x):
+        hidden = self.stem(x)
+        return self.head(self.top(self.act(self.inner(hidden) + hidden).flip(1)).sin())
+
+
 @pytest.mark.parametrize("rule", RULES)
 def test_torch_compile_keeps_the_rule(rule):
-    model = convert(nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 3)), rule)
+    model = convert(Residual(), rule)
     inputs, other = torch.randn(5, 4), copy.deepcopy(model)
     torch.compiler.reset()
     other.compile(backend="aot_eager")
     for _ in range(2):
         torch.testing.assert_close(gradients(other, inputs), gradients(model, inputs))
+    assert other.state_dict().keys() == model.state_dict().keys()
 
 
 def test_tied_weights_share_a_feedback_weight():
@@ -225,3 +237,12 @@ def test_a_users_population_rule_that_stores_nothing_acts_and_loads():
     model = convert(copy.deepcopy(plain), Doubled())
     model.load_state_dict(plain.state_dict())
     torch.testing.assert_close(gradients(model, inputs)["0.weight"], 2 * gradients(plain, inputs)["0.weight"])
+
+
+@pytest.mark.parametrize("rule", ["dfa", "dynamic"])
+def test_exporting_a_model_that_has_not_trained_stores_nothing_in_it(rule):
+    model, inputs = convert(Residual(), rule), torch.randn(5, 4)
+    keys = list(model.state_dict())
+    exported = torch.export.export(model, (inputs,), strict=False)
+    assert list(model.state_dict()) == keys
+    torch.testing.assert_close(exported.module()(inputs), model(inputs))

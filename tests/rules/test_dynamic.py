@@ -2,7 +2,6 @@ import pytest
 import torch
 from torch.nn import functional
 
-from lightning_interventions.experiments.panel.thresholds import invariant_limits
 from lightning_interventions.layers.feedback import forward_parameters
 from lightning_interventions.models import ResNet
 from lightning_interventions.rules import (
@@ -15,6 +14,8 @@ from lightning_interventions.rules import (
     innovation,
     rule_of,
 )
+
+LIMITS = {"instruction_error": 1e-4, "traffic_ratio": 1e-5, "soma_slope": 1e-5, "leakage": 0}
 
 
 def batch(seed, size=128):
@@ -52,7 +53,7 @@ def test_the_limits_hold_when_traffic_is_a_million_times_the_instruction(size):
     model = calibrated(DynamicInnovation(traffic_ratio=2e6 * 128 / size))  # a smaller batch has a larger instruction
     found = audit_invariants(model, *batch(1, size))
     assert found["traffic_to_instruction"] > 1e6
-    assert all(found[name] <= limit for name, limit in invariant_limits().items()), found
+    assert all(found[name] <= limit for name, limit in LIMITS.items()), found
     # Independently of the audit: the updates are Kolen-Pollack's.
     ours, kp = gradients(model, *batch(1, size)), gradients(calibrated("kp"), *batch(1, size))
     assert max(((ours[name] - kp[name]).norm() / kp[name].norm()).item() for name in kp) < 1e-4
