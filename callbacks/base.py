@@ -32,7 +32,9 @@ else:
         """Outside a list, a Trainer accepts only a Callback from its own copy of Lightning."""
 
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# Version 1 kept these among the callback's own state.
+_PROGRESS_KEYS = ("seed", "origin", "ticks", "done")
 
 
 class Order(IntEnum):
@@ -71,9 +73,10 @@ class Intervention(Callback):
     order = Order.OTHER
     occurrence = 1
     """Tells apart callbacks whose arguments are equal."""
+    changes_masks = False
     covered_ids: frozenset[int] = frozenset()
     """Of the parameters whose masks it changes."""
-    changes_sparsity = False
+    delays_monitors = False
     """Whether `ModelCheckpoint` and `EarlyStopping` are to wait for its last event."""
     events = EventSchedule.parse(0, opens=False)
     seed: int | None = None
@@ -138,18 +141,32 @@ class Intervention(Callback):
 
     @cached_property
     def state(self) -> State:
+        """The callback's own values. Each run starts from what `__init__` has put here."""
         return {}
+
+    @cached_property
+    def progress(self) -> State:
+        """The schedule's place, and the run's seed."""
+        return {}
+
+    @cached_property
+    def _initial_state(self) -> State:
+        return deepcopy(self.state)
+
+    def new_run(self) -> tuple[State, State]:
+        """The `state` and the `progress` from which a run starts."""
+        return deepcopy(self._initial_state), {}
 
     @property
     def run_seed(self) -> int:
-        return self.state["seed"] if self.seed is None else self.seed
+        return self.progress["seed"] if self.seed is None else self.seed
 
     def act(self, run: Coordinator) -> None:
         """Take this callback's turn."""
-        if self.events.due(run.clock, self.state):
+        if self.events.due(run.clock, self.progress):
             with seeded(self.run_seed, "events", self.state_key, run.step), torch.no_grad():
                 self.on_event(run)
-            self.events.advance(run.clock, self.state)
+            self.events.advance(run.clock, self.progress)
             run.finish_event()
         self.after_events(run)
 
@@ -165,14 +182,21 @@ class Intervention(Callback):
     # this method for its own.
     @wraps(pytorch_lightning.Callback.state_dict, assigned=())
     def state_dict(self) -> dict[str, Any]:
-        """A copy of `self.state`, which has the schedule's progress too."""
-        return deepcopy(self.state) | {"format_version": FORMAT_VERSION}
+        return deepcopy({"format_version": FORMAT_VERSION, "state": self.state, "progress": self.progress})
 
     @override
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        require_known_format(f"The stored state of {self}", state_dict["format_version"], FORMAT_VERSION)
-        self.state.clear()
-        self.state.update(deepcopy({key: value for key, value in state_dict.items() if key != "format_version"}))
+        stored = deepcopy(state_dict)
+        require_known_format(f"The stored state of {self}", version := stored.pop("format_version"), FORMAT_VERSION)
+        if version == 1:
+            stored = {"progress": {key: stored.pop(key) for key in _PROGRESS_KEYS if key in stored}, "state": stored}
+        self.replace_run(stored["state"], stored["progress"])
+
+    def replace_run(self, state: State, progress: State) -> None:
+        """In place, as the coordinator keeps these two for a second fit."""
+        for own, new in ((self.state, state), (self.progress, progress)):
+            own.clear()
+            own.update(new)
 
     @override
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:

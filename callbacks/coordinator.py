@@ -72,7 +72,7 @@ class Coordinator(Callback):
         self._cleanup: ExitStack | None = None
         self._masks: MaskedStep | None = None
         self._held: dict[str, Tensor] = {}
-        self._last_fit: tuple[Any, dict[str, State], dict[str, Tensor]] = (None, {}, {})
+        self._last_fit: tuple[Any, dict[str, tuple[State, State]], dict[str, Tensor]] = (None, {}, {})
         # Callback hooks miss weights-only checkpoints, and may run before other callbacks' edits.
         wrap(trainer.strategy, "save_checkpoint", self._save)
         wrap(trainer.strategy, "load_model_state_dict", self._load)
@@ -119,7 +119,7 @@ class Coordinator(Callback):
         for each in self.interventions:
             seen[repr(each)] += 1
             each.occurrence = seen[repr(each)]
-            each.state = states.setdefault(each.state_key, {})
+            each.state, each.progress = states.setdefault(each.state_key, each.new_run())
         self._is_enrolled = True
 
     def finish_event(self) -> None:
@@ -137,12 +137,12 @@ class Coordinator(Callback):
         self._cleanup = ExitStack()
         self._cleanup.callback(close_idle_hook_points, self.model)
         seed = trainer.strategy.broadcast(torch.initial_seed())
+        lift_stale_masks(self.model)
         if self.fitting:
-            lift_stale_masks(self.model)
             hand_back(trainer, self._parcel, self._take_back)
-            self.monitors.install(self._cleanup, self._sparsity_will_change)
+            self.monitors.install(self._cleanup, self._has_changes_ahead)
         for each in self.interventions:
-            each.state.setdefault("seed", seed)
+            each.progress.setdefault("seed", seed)
             each.attach(self, self._cleanup)
 
     on_fit_start = on_validation_start = on_test_start = on_predict_start = _open
@@ -224,15 +224,17 @@ class Coordinator(Callback):
     def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         if not trainer.sanity_checking:
             self.monitors.note_validation()
-            if any(each.changes_sparsity for each in self.interventions) or self._has_masks():
+            if any(each.changes_masks for each in self.interventions) or self._has_masks():
                 self._log(self._sparsity_metrics())
 
     on_test_epoch_end = on_validation_epoch_end
 
     @override
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
+        if not self._has_changes_ahead():
+            self.monitors.save_if_never_validated()
         for each in () if trainer.fast_dev_run else self.interventions:
-            if each.events.unfinished(each.state):
+            if each.events.unfinished(each.progress):
                 warnings.warn(f"Training stopped at step {self.step}, before {each} had finished.", stacklevel=1)
 
     def _enter_batch(self, batch_idx: int) -> None:
@@ -242,7 +244,7 @@ class Coordinator(Callback):
             mask_averages(self.trainer, self._masks.weights)
             # `fast_dev_run` should not fail for being short.
             for each in () if self.trainer.fast_dev_run else self.interventions:
-                each.events.check(type(each).__name__, self.clock, each.state)
+                each.events.check(type(each).__name__, self.clock, each.progress)
                 each.check(self)
         elif batch_idx == 0:
             self._masks.follow_modules()
@@ -255,16 +257,15 @@ class Coordinator(Callback):
         for each in interventions:
             if not each.waits_for_gradients(self) and reserved.isdisjoint(each.covered_ids):
                 each.act(self)
-            elif each.events.due(self.clock, each.state):
+            elif each.events.due(self.clock, each.progress):
                 reserved |= each.covered_ids
 
     def _mask_changers(self) -> list["Intervention"]:
-        return [each for each in self.interventions if each.covered_ids]
+        return [each for each in self.interventions if each.changes_masks]
 
-    def _sparsity_will_change(self) -> bool:
+    def _has_changes_ahead(self) -> bool:
         clock = self.clock if self._masks is not None else Clock.before(self.trainer, 0)
-        changers = (each for each in self.interventions if each.changes_sparsity)
-        return any(each.events.has_more(clock, each.state) for each in changers)
+        return any(each.delays_monitors and each.events.has_more(clock, each.progress) for each in self.interventions)
 
     def _gradient_readers(self) -> list["Intervention"]:
         if self.clock.step != self.step:
@@ -313,7 +314,7 @@ class Coordinator(Callback):
         self._held.clear()
         self._held.update(own.get("held_gradients", {}))
         for each in self.interventions:
-            each.state.clear()
+            each.replace_run(*each.new_run())
 
     def _parcel(self) -> dict[str, Any]:
         """What a spawned worker hands to the main process, beside the weights."""

@@ -37,7 +37,7 @@ class Growing(MaskEvents, ABC):
 
     @override
     def check(self, run: Coordinator) -> None:
-        if not self.state.get("done") and not self._pruners(run):
+        if not self.progress.get("done") and not self._pruners(run):
             _inactive_among(self.covered(run))
 
     def candidates(

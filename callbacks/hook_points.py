@@ -1,18 +1,20 @@
-"""The question that noise and modulation ask before they act on a LightningModule's default hook points."""
+"""The hook points at which noise and modulation act in a Trainer's model."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from lightning_interventions.errors import InterventionError
-from lightning_interventions.layers.frozen import frozen_children
+from torch import nn
+
+from lightning_interventions.activations.selection import find_hook_points
+from lightning_interventions.layers.frozen import part_holding, teacher_or_backbone, untrained_parts
 
 from .coordinator import Coordinator
 
 
-def ask_about_frozen_children(run: Coordinator, sites: Sequence[str] | None, found: Iterable[str]) -> None:
-    frozen = frozen_children(run.model, run.trainer.optimizers) if sites is None and run.fitting else {}
-    if in_doubt := [name for name in found if name.partition(".")[0] in frozen]:
-        others = [name for name in found if name not in in_doubt]
-        raise InterventionError(
-            f"Nothing in `{in_doubt[0].partition('.')[0]}` is trained, so it may be a teacher to leave alone or a "
-            f"backbone to act on. Name the activation modules with `sites`, as in sites={(others or in_doubt)[:2]}."
-        )
+def hook_points(run: Coordinator, sites: Sequence[str] | None, exclude: Sequence[str] | None) -> dict[str, nn.Module]:
+    found = find_hook_points(run.model, sites, exclude or ())
+    if run.fitting and sites is None and exclude != ():
+        parts = untrained_parts(run.model, run.trainer.optimizers)
+        in_doubt = [part for name in found if (part := part_holding(name, parts))]
+        if in_doubt and not (exclude and len(in_doubt) == len(found)):
+            raise teacher_or_backbone(in_doubt[0])
+    return found

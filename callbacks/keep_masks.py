@@ -10,7 +10,6 @@ from lightning_interventions.sparsity.existing_zeros import adopt_zeros
 
 from .base import Intervention
 from .coordinator import Coordinator
-from .mask_events import MaskEvents
 
 
 class KeepMasks(Intervention):
@@ -33,7 +32,7 @@ class KeepMasks(Intervention):
     @override
     def check(self, run: Coordinator) -> None:
         masked = any(weight.mask is not None for weight in run.masks.weights)
-        if not (masked or modulations(run.model) or any(isinstance(each, MaskEvents) for each in run.interventions)):
+        if not (masked or modulations(run.model) or any(each.changes_masks for each in run.interventions)):
             raise InterventionError(
                 "KeepMasks found no masks to keep, and no pruned weights to take them from. "
                 "Load a pruned model first, or call set_masks(model, masks)."

@@ -40,7 +40,7 @@ class MaskEvents(Intervention, ABC):
     """Changes masks on a schedule. A subclass says only which weights it covers, and what the changes are."""
 
     stream_name: ClassVar[StreamName]
-    changes_sparsity = True
+    changes_masks = delays_monitors = True
 
     def __init__(
         self,
@@ -89,7 +89,7 @@ class MaskEvents(Intervention, ABC):
 
     @override
     def waits_for_gradients(self, run: Coordinator) -> bool:
-        if self.gradients is None or not self.events.due(run.clock, self.state):
+        if self.gradients is None or not self.events.due(run.clock, self.progress):
             return False
         return not self.gradients.ready(run, self.state, self.covered(run))
 
@@ -104,7 +104,7 @@ class MaskEvents(Intervention, ABC):
     def wants_gradients(self, run: Coordinator) -> bool:
         if self.gradients is None or self.gradients.batches is not None:
             return False
-        upcoming = self.events.upcoming(run.clock, self.state)
+        upcoming = self.events.upcoming(run.clock, self.progress)
         return any(run.clock.updates_until(time) <= self.gradients.window for time in upcoming)
 
     @override
@@ -127,7 +127,7 @@ class MaskEvents(Intervention, ABC):
         self.after_changes(run)
         grown, pruned = (sum(count[index] for count in counts) for index in (0, 1))
         if grown != pruned:
-            run.monitors.note_change_of_sparsity()
+            run.monitors.restart()
         event = Event(
             step=run.step,
             births=grown,
@@ -143,7 +143,7 @@ class MaskEvents(Intervention, ABC):
 
     @override
     def after_events(self, run: Coordinator) -> None:
-        if self.state.get("done"):
+        if self.progress.get("done"):
             self.state.pop("gradients", None)
 
     @override

@@ -14,7 +14,7 @@ from lightning_interventions.phases import declare_phase
 from .base import Intervention, Order
 from .clock import When
 from .coordinator import Coordinator
-from .hook_points import ask_about_frozen_children
+from .hook_points import hook_points
 from .schedule import EventSchedule
 
 
@@ -30,6 +30,7 @@ class Modulation(Intervention):
         at: When it starts: a step, "10ep" or "75%".
         until: When it is removed; never by default.
         sites: Patterns for the modules to act on; by default the activation modules of the hidden units.
+        exclude: Patterns for the modules to leave alone, with all that is in them.
 
     >>> gentle = Modulation(damping=0.7, activation="tanh", at="20ep")
     """
@@ -44,12 +45,14 @@ class Modulation(Intervention):
         at: When = 0,
         until: When | None = None,
         sites: Patterns = None,
+        exclude: Patterns = None,
     ) -> None:
         self.damping, self.activation = require_modulation(damping, activation), activation
-        self.sites = as_patterns("sites", sites)
+        self.sites, self.exclude = as_patterns("sites", sites), as_patterns("exclude", exclude)
+        self.delays_monitors = until is None
         self._modules: list[nn.Module] = []
         events = EventSchedule.parse(at, until, closes="always")
-        super().__init__(events, damping=self.damping, activation=activation, sites=self.sites)
+        super().__init__(events, damping=self.damping, activation=activation, sites=self.sites, exclude=self.exclude)
 
     @property
     def _in_force(self) -> bool:
@@ -57,8 +60,8 @@ class Modulation(Intervention):
 
     @override
     def attach(self, run: Coordinator, cleanup: ExitStack) -> None:
-        found = open_for_modulation(run.model, self.sites, self.activation)
-        ask_about_frozen_children(run, self.sites, found)
+        found = hook_points(run, self.sites, self.exclude)
+        open_for_modulation(run.model, found, self.activation)
         self._modules = list(found.values())
         cleanup.callback(self._modules.clear)
         lasting = self.events.until is None
@@ -75,6 +78,8 @@ class Modulation(Intervention):
             self.state.pop("since", None)
         else:
             self.state["since"] = run.step
+        if self.delays_monitors:
+            run.monitors.restart()
         declare_phase(run.trainer, "modulation removed" if removed else "modulation")
         self._apply(run)
 

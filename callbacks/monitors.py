@@ -4,9 +4,11 @@ A dense model usually scores best, so it would be the one that is kept, and prun
 """
 
 import math
+import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
+from itertools import count
 from typing import Any
 
 import torch
@@ -22,16 +24,18 @@ _COUNTERS = ("step", "epoch", "global_step")
 class MonitorGate:
     def __init__(self, trainer: Any) -> None:
         self._trainer = trainer
+        self._passed_over: set[Any] = set()
         self.stale: dict[str, float] = {}
         """The monitored metrics' values from before the latest change of sparsity."""
 
-    def install(self, cleanup: ExitStack, sparsity_will_change: Callable[[], bool]) -> None:
+    def install(self, cleanup: ExitStack, has_changes_ahead: Callable[[], bool]) -> None:
         def ignores(monitor: Any) -> bool:
-            return sparsity_will_change() or self._value(monitor) == self.stale.get(monitor.monitor, math.nan)
+            return has_changes_ahead() or self._value(monitor) == self.stale.get(monitor.monitor, math.nan)
 
         def is_among_best(monitor: Any, original: Callable[..., bool], *args: Any, **kwargs: Any) -> bool:
             if monitor.save_top_k == -1 or not self._trainer.strategy.reduce_boolean_decision(ignores(monitor)):
                 return original(*args, **kwargs)
+            self._passed_over.add(monitor)
             if monitor.save_last:
                 save_last_anyway(monitor, self._trainer.global_step)
             return False
@@ -41,7 +45,7 @@ class MonitorGate:
         for monitor in self._monitors("EarlyStopping"):
             cleanup.callback(skip_early_stopping(monitor, partial(ignores, monitor)))
 
-    def note_change_of_sparsity(self) -> None:
+    def restart(self) -> None:
         """Forget the best scores so far. The files that they name stay."""
         for monitor in self._monitors("ModelCheckpoint"):
             monitor.best_k_models, monitor.best_model_score, monitor.kth_value = {}, None, _worst(monitor)
@@ -49,6 +53,17 @@ class MonitorGate:
         for monitor in self._monitors("EarlyStopping"):
             monitor.best_score, monitor.wait_count = _worst(monitor), 0
         self.stale = {each.monitor: self._value(each) for each in self._monitors("ModelCheckpoint", "EarlyStopping")}
+
+    def save_if_never_validated(self) -> None:
+        """If no validation followed the last event, the one model at the target would be lost."""
+        passed_over, self._passed_over = self._passed_over, set()
+        for monitor in self._monitors("ModelCheckpoint"):
+            if monitor in passed_over and not monitor.best_model_path:
+                names = (monitor.format_checkpoint_name({}, "unvalidated", number or None) for number in count())
+                path = next(name for name in names if not monitor.file_exists(name, self._trainer))
+                self._trainer.save_checkpoint(path, monitor.save_weights_only)
+                monitor.best_model_path = path
+                warnings.warn(f"No validation followed the last event, so the best checkpoint is {path}.", stacklevel=1)
 
     def note_validation(self) -> None:
         self.stale = {}

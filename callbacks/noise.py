@@ -11,7 +11,6 @@ from typing_extensions import override
 
 from lightning_interventions._compat.wrapping import wrap
 from lightning_interventions.activations.noise import NoiseSource
-from lightning_interventions.activations.selection import find_hook_points
 from lightning_interventions.activations.stress import noise_sources
 from lightning_interventions.arguments import require_choice, require_number
 from lightning_interventions.errors import InterventionError
@@ -23,7 +22,7 @@ from lightning_interventions.sparsity.schedules import cosine, linear
 from .base import Intervention
 from .clock import Clock, Unit, When
 from .coordinator import Coordinator
-from .hook_points import ask_about_frozen_children
+from .hook_points import hook_points
 from .schedule import EventSchedule
 
 _CURVES = {"linear": linear, "cosine": cosine}
@@ -42,6 +41,7 @@ class NoiseSchedule(Intervention):
         at: When the noise begins: a step, "10ep" or "75%".
         until: When the schedule is over; by default when the run is.
         sites: Patterns for the modules to act after; by default the activation modules of the hidden units.
+        exclude: Patterns for the modules to leave alone, with all that is in them.
         evaluation: A sigma for validation, testing and prediction, as a stress test; none by default.
         seed: For the draws; by default the run's.
 
@@ -59,6 +59,7 @@ class NoiseSchedule(Intervention):
         at: When = 0,
         until: When | None = None,
         sites: Patterns = None,
+        exclude: Patterns = None,
         evaluation: float = 0.0,
         seed: int | None = None,
     ) -> None:
@@ -70,12 +71,14 @@ class NoiseSchedule(Intervention):
         self.start = 0.0 if callable(schedule) else require_number("start", start)
         self.end = self.start if end is None else require_number("end", end)
         self.schedule, self.evaluation = schedule, require_number("evaluation", evaluation)
-        self.sites = as_patterns("sites", sites)
+        self.sites, self.exclude = as_patterns("sites", sites), as_patterns("exclude", exclude)
         self._unit: Unit = "ep" if interval == "epoch" else "step"
         self._sources: list[NoiseSource] = []
         ends: dict[str, Any] = {} if callable(schedule) else {"start": self.start, "end": self.end}
         events = EventSchedule.parse(at, until)
-        super().__init__(events, seed=seed, **ends, schedule=schedule, interval=interval, sites=self.sites)
+        super().__init__(
+            events, seed=seed, **ends, schedule=schedule, interval=interval, sites=self.sites, exclude=self.exclude
+        )
 
     @property
     def sigma(self) -> float:
@@ -86,8 +89,7 @@ class NoiseSchedule(Intervention):
     def attach(self, run: Coordinator, cleanup: ExitStack) -> None:
         if not run.fitting and not self.evaluation:
             return
-        modules = find_hook_points(run.model, self.sites)
-        ask_about_frozen_children(run, self.sites, modules)
+        modules = hook_points(run, self.sites, self.exclude)
         self._sources = list(cleanup.enter_context(noise_sources(run.model, modules)))
         cleanup.callback(self._sources.clear)
         run.after_batch.append(self._end)
@@ -111,7 +113,7 @@ class NoiseSchedule(Intervention):
 
     @override
     def after_events(self, run: Coordinator) -> None:
-        self.state["sigma"] = self._sigma(run.clock) if "origin" in self.state else 0.0
+        self.state["sigma"] = self._sigma(run.clock) if "origin" in self.progress else 0.0
 
     @override
     def act(self, run: Coordinator) -> None:
@@ -149,7 +151,7 @@ class NoiseSchedule(Intervention):
     def _sigma(self, clock: Clock) -> float:
         if not callable(self.schedule) and self.start == self.end:
             return self.start
-        first = Fraction(self.state["origin"][self._unit])
+        first = Fraction(self.progress["origin"][self._unit])
         first_tick = math.floor(first) if self._unit == "ep" else math.ceil(first)
         progress = min((math.floor(clock.now(self._unit)) - first_tick) / max(self._last(clock) - first_tick, 1), 1)
         if self.events.until is not None and clock.reached(self.events.until):

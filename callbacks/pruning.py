@@ -27,7 +27,7 @@ from .clock import When, parse_time
 from .coordinator import Coordinator
 from .gradients import GradientWindow, Loss
 from .mask_events import MaskEvents
-from .rewinding import rewind_model, rewind_schedule, snapshot_model, snapshot_schedule
+from .rewinding import require_rewindable, rewind_model, rewind_schedule, snapshot_model, snapshot_schedule
 from .schedule import EventSchedule
 
 
@@ -143,8 +143,9 @@ class Pruning(MaskEvents):
 
     @override
     def check(self, run: Coordinator) -> None:
-        if self.rewind is None or self.state.get("done") or "earlier" in self.state:
+        if self.rewind is None or self.progress.get("done") or "earlier" in self.state:
             return
+        require_rewindable(run.trainer)
         ahead = run.clock.updates_until(self.rewind)
         if ahead <= -1 and run.clock.step:
             raise InterventionError(f"Pruning cannot rewind to {self.rewind}: this run is already past it.")
@@ -154,7 +155,7 @@ class Pruning(MaskEvents):
     @override
     def before_events(self, run: Coordinator) -> None:
         is_due = self.rewind is not None and (run.clock.reached(self.rewind) or run.clock.reached(self.events.at))
-        if is_due and "earlier" not in self.state and not self.state.get("done"):
+        if is_due and "earlier" not in self.state and not self.progress.get("done"):
             self.state.update(earlier=snapshot_model(run.model), earlier_schedule=snapshot_schedule(run.trainer))
 
     @override
@@ -178,7 +179,7 @@ class Pruning(MaskEvents):
     @override
     def after_events(self, run: Coordinator) -> None:
         super().after_events(run)
-        for key in ("earlier", "earlier_schedule") if self.state.get("done") else ():
+        for key in ("earlier", "earlier_schedule") if self.progress.get("done") else ():
             self.state.pop(key, None)
 
     def _has_nothing_to_rank(self, weight: MaskedParameter) -> bool:
@@ -197,7 +198,7 @@ class Pruning(MaskEvents):
         if self.events.until is None:
             return to_sparsity(self.amount)
         initial = Fraction(self.state.setdefault("initial_sparsity", str(min(sparsity_of(layers), self.amount))))
-        return to_sparsity(cubic(initial, self.amount, self.events.progress(run.clock, self.state)))
+        return to_sparsity(cubic(initial, self.amount, self.events.fraction_done(run.clock, self.progress)))
 
     def _scores(self, run: Coordinator, weight: MaskedParameter, gradients: dict[str, Tensor]) -> LayerScores:
         if self.score == "magnitude":

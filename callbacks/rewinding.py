@@ -1,5 +1,6 @@
 """Lottery-ticket rewinding: the model and the learning-rate schedule at one time, to return to after each prune."""
 
+import inspect
 from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from lightning_interventions.errors import InterventionError
 from lightning_interventions.layers.kinds import BatchNorm, InstanceNorm
 from lightning_interventions.layers.names import plain_name
 
@@ -19,6 +21,16 @@ def snapshot_model(model: nn.Module) -> dict[str, Tensor]:
 def rewind_model(model: nn.Module, earlier: Mapping[str, Tensor]) -> None:
     for name, tensor in _learned(model).items():
         tensor.data.copy_(earlier[name])
+
+
+def require_rewindable(trainer: Any) -> None:
+    for config in trainer.lr_scheduler_configs:
+        epoch = inspect.signature(config.scheduler.step).parameters.get("epoch")
+        if epoch is not None and epoch.default is epoch.empty:
+            raise InterventionError(
+                f"{type(config.scheduler).__name__} is told the epoch at each step, so `rewind` cannot take it back. "
+                "Use a scheduler from torch.optim.lr_scheduler, which counts by itself."
+            )
 
 
 def snapshot_schedule(trainer: Any) -> dict[str, Any]:

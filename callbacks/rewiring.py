@@ -47,7 +47,7 @@ class Rewiring(Growing):
     >>> rigl = Rewiring(0.3, every=100, until="75%")
     """
 
-    changes_sparsity = False
+    delays_monitors = False
 
     def __init__(
         self,
@@ -95,7 +95,7 @@ class Rewiring(Growing):
         self, run: Coordinator, weights: list[MaskedParameter], gradients: dict[str, Tensor]
     ) -> list[MaskChange]:
         # Rounded, so that a fraction such as 0.15 is not floored from 0.1499999999999999.
-        fraction = round(cosine(self.fraction, 0, float(self.events.progress(run.clock, self.state))), 12)
+        fraction = round(cosine(self.fraction, 0, float(self.events.fraction_done(run.clock, self.progress))), 12)
         owned = {weight for optimizer in run.trainer.optimizers for weight in run.masks.of(optimizer)}
         changes = []
         for weight, inactive in self.candidates(run, weights, gradients).items():

@@ -15,7 +15,7 @@ State = dict[str, Any]
 
 @dataclass(frozen=True)
 class EventSchedule:
-    """Events at `at`, then `every` so often up to `until`. Its progress lives in the `state` passed in."""
+    """Events at `at`, then `every` so often up to `until`. It keeps its place in the `progress` passed in."""
 
     at: Time
     until: Time | None = None
@@ -46,9 +46,9 @@ class EventSchedule:
         """Whether there is any event at all."""
         return self.opens or self.every is not None or self.closes == "always"
 
-    def check(self, owner: str, clock: Clock, state: State) -> None:
+    def check(self, owner: str, clock: Clock, progress: State) -> None:
         """Raise an error for times that this run cannot honour."""
-        if state.get("done"):
+        if progress.get("done"):
             return
         for time in (self.at, self.until, self.every):
             if time is None:
@@ -65,75 +65,75 @@ class EventSchedule:
             if at is not None and every is not None and at + every >= until.value:
                 raise InterventionError(f"{owner} will never act: in this run {self.until} comes too early.")
 
-    def upcoming(self, clock: Clock, state: State) -> list[Time]:
+    def upcoming(self, clock: Clock, progress: State) -> list[Time]:
         """The times at which the next event falls due; it takes the first of them."""
-        if state.get("done"):
+        if progress.get("done"):
             return []
-        if "origin" not in state:
+        if "origin" not in progress:
             return [self.at] if self.opens else []
         times = [self.until] if self.until is not None and self.closes == "always" else []
-        if self.opens and not state["ticks"]:
+        if self.opens and not progress["ticks"]:
             return [self.at, *times]
         if self.every is not None:
-            every = self._interval(clock, state)
-            times.append(Time(Fraction(state["origin"][every.unit]) + state["ticks"] * every.value, every.unit))
+            every = self._interval(clock, progress)
+            times.append(Time(Fraction(progress["origin"][every.unit]) + progress["ticks"] * every.value, every.unit))
         return times
 
-    def due(self, clock: Clock, state: State) -> bool:
-        if state.get("done") or not self.exist or not clock.reached(self.at):
+    def due(self, clock: Clock, progress: State) -> bool:
+        if progress.get("done") or not self.exist or not clock.reached(self.at):
             return False
-        if "origin" not in state:
-            state.update(origin=self._origin(clock), ticks=0 if self.opens else 1)
+        if "origin" not in progress:
+            progress.update(origin=self._origin(clock), ticks=0 if self.opens else 1)
         over = self.until is not None and clock.reached(self.until)
-        due = any(clock.reached(time) for time in self.upcoming(clock, state))
+        due = any(clock.reached(time) for time in self.upcoming(clock, progress))
         if over and (not due or self.closes == "never"):
-            state["done"] = True
+            progress["done"] = True
             return False
         # A repeat that merely coincides with the run's end would leave no step to recover in.
-        return due and (over or not clock.final or not state["ticks"])
+        return due and (over or not clock.final or not progress["ticks"])
 
-    def advance(self, clock: Clock, state: State) -> None:
+    def advance(self, clock: Clock, progress: State) -> None:
         """Note that the event which was due has happened."""
-        state["ticks"] += 1
+        progress["ticks"] += 1
         if self.every is not None:
-            every = self._interval(clock, state)
-            elapsed = clock.now(every.unit) - Fraction(state["origin"][every.unit])
-            state["ticks"] = math.floor(elapsed / every.value) + 1
-        state["done"] = clock.reached(self.until) if self.until is not None else self.every is None
+            every = self._interval(clock, progress)
+            elapsed = clock.now(every.unit) - Fraction(progress["origin"][every.unit])
+            progress["ticks"] = math.floor(elapsed / every.value) + 1
+        progress["done"] = clock.reached(self.until) if self.until is not None else self.every is None
 
-    def unfinished(self, state: State) -> bool:
+    def unfinished(self, progress: State) -> bool:
         """Whether the first event, or a last one that is sure to come, is still ahead."""
-        if state.get("done") or not self.exist:
+        if progress.get("done") or not self.exist:
             return False
-        return self.closes == "always" or state.get("ticks", 0) < (1 if self.opens else 2)
+        return self.closes == "always" or progress.get("ticks", 0) < (1 if self.opens else 2)
 
-    def has_more(self, clock: Clock, state: State) -> bool:
+    def has_more(self, clock: Clock, progress: State) -> bool:
         """Whether another event is known to come before the run ends."""
-        if self.unfinished(state):
+        if self.unfinished(progress):
             return True
         end = self.until or clock.end
-        if clock.final or end is None or not (upcoming := self.upcoming(clock, state)):
+        if clock.final or end is None or not (upcoming := self.upcoming(clock, progress)):
             return False
         next_event, last = min(map(clock.updates_until, upcoming)), clock.updates_until(end)
         if clock.updates_per_epoch is None and upcoming[0].unit == (end := clock.resolve(end)).unit:
             next_event, last = upcoming[0].value, end.value
         return next_event < last < math.inf or (self.until is not None and next_event == last < math.inf)
 
-    def progress(self, clock: Clock, state: State) -> Fraction:
+    def fraction_done(self, clock: Clock, progress: State) -> Fraction:
         """How far the run is from `at` to `until`, from 0 to 1."""
         if self.until is None or clock.reached(self.until):
             return Fraction(self.until is not None)
         until = clock.resolve(self.until)
-        origin = Fraction(state["origin"][until.unit])
+        origin = Fraction(progress["origin"][until.unit])
         return (clock.now(until.unit) - origin) / (until.value - origin)
 
-    def _interval(self, clock: Clock, state: State) -> Time:
+    def _interval(self, clock: Clock, progress: State) -> Time:
         assert self.every is not None
         every = clock.resolve(self.every)
         if not self.at_least or self.until is None:
             return every
         until = clock.resolve(self.until)
-        longest = Time((until.value - Fraction(state["origin"][until.unit])) / (self.at_least + 1), until.unit)
+        longest = Time((until.value - Fraction(progress["origin"][until.unit])) / (self.at_least + 1), until.unit)
         return min(every, longest, key=clock.updates_in) if longest.value > 0 else every
 
     def _origin(self, clock: Clock) -> dict[str, str]:

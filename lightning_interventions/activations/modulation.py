@@ -27,7 +27,9 @@ def modulate(model: nn.Module, damping: float = 1.0, activation: str | None = No
     >>> modulate(model, damping=0.7, activation="tanh")
     """
     damping = require_modulation(damping, activation)
-    for module in open_for_modulation(model, sites, activation).values():
+    modules = find_hook_points(model, as_patterns("sites", sites))
+    open_for_modulation(model, modules, activation)
+    for module in modules.values():
         set_modulation(module, damping, activation)
     close_idle_hook_points(model)
 
@@ -71,13 +73,11 @@ def require_modulation(damping: float, activation: str | None) -> float:
     return require_number("damping", damping)
 
 
-def open_for_modulation(model: nn.Module, sites: Patterns, activation: str | None) -> dict[str, nn.Module]:
-    modules = find_hook_points(model, as_patterns("sites", sites))
+def open_for_modulation(model: nn.Module, modules: Mapping[str, nn.Module], activation: str | None) -> None:
     for name, module in modules.items():
         if activation is not None and not is_activation(module) and not isinstance(module, nn.Identity):
             raise InterventionError(f"{name} is a {type(module).__name__}, so it has no activation to change.")
     open_hook_points(model, modules.values())
-    return modules
 
 
 def suspend_modulation(model: nn.Module) -> None:

@@ -8,16 +8,22 @@ from torch.nn import functional
 
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.layers.frozen import metric_modules
-from lightning_interventions.layers.kinds import is_activation
-from lightning_interventions.layers.names import is_named, no_match, plain_name
+from lightning_interventions.layers.kinds import is_activation, is_leaf
+from lightning_interventions.layers.names import is_named, lies_under, no_match, plain_name
 from lightning_interventions.layers.outputs import find_outputs
 
 
-def find_hook_points(model: nn.Module, patterns: Sequence[str] | None) -> dict[str, nn.Module]:
+def find_hook_points(
+    model: nn.Module, patterns: Sequence[str] | None, exclude: Sequence[str] = ()
+) -> dict[str, nn.Module]:
     """The modules that `patterns` name, or by default the activation modules of the hidden units."""
     expose_activations(model)
     modules = {plain_name(name): module for name, module in model.named_modules() if name}
-    leaves = [name for name, module in modules.items() if not any(module.children())]
+    leaves = [name for name, module in modules.items() if is_leaf(module)]
+    for pattern in exclude:
+        if not any(lies_under(name, pattern) for name in modules):
+            raise no_match("exclude", pattern, leaves)
+    modules = {name: module for name, module in modules.items() if not any(lies_under(name, p) for p in exclude)}
     if patterns is None:
         if found := _hidden_activations(model, modules):
             return found

@@ -58,20 +58,27 @@ class _DictPlaceholder:
 
 
 def _load(path: Path) -> Mapping[str, Any]:
-    require_intact(path)
+    # Before torch 1.6 a file was a bare pickle, with no checksums. Many published weights still are.
+    if not (is_bare := path.is_file() and _first_bytes(path) == pickle.PROTO + b"\x02"):
+        require_intact(path)
     try:
-        foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+        foreign = [] if is_bare else torch.serialization.get_unsafe_globals_in_checkpoint(path)
         placeholders: list[Any] = [
             (_DictPlaceholder if name.lower().endswith("dict") else _Placeholder, name) for name in foreign
         ]
         with torch.serialization.safe_globals(placeholders):
             content = torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, AttributeError, RuntimeError, TypeError, ValueError) as error:
+    except (pickle.UnpicklingError, AttributeError, EOFError, RuntimeError, TypeError, ValueError) as error:
         raise InterventionError(
-            f"{path} is not a checkpoint that can be read without running code from it. If you trust the file, "
+            f"{path} is damaged, or cannot be read without running code from it. If you trust the file, "
             "pass torch.load(path, weights_only=False) in place of its path."
         ) from error
     tensors = content.get("state_dict", content) if isinstance(content, Mapping) else None
     if not isinstance(tensors, Mapping) or any(isinstance(value, _Placeholder) for value in tensors.values()):
         raise InterventionError(f"{path} holds neither a Lightning checkpoint nor a state_dict of plain tensors.")
     return content
+
+
+def _first_bytes(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(2)

@@ -1,10 +1,12 @@
 """Loading a checkpoint whole, with no Trainer."""
 
+from copy import copy
 from typing import TypeVar
 
 from torch import nn
 
 from lightning_interventions.activations.hook_points import close_idle_hook_points
+from lightning_interventions.layers.names import plain_name
 
 from .model_state import load_model
 from .reading import Checkpoint, read_checkpoint
@@ -30,6 +32,10 @@ def restore(model: Model, checkpoint: Checkpoint, *, strict: bool = True) -> Mod
     >>> model = restore(nn.Linear(4, 2), "weights.pt")
     """
     loaded = read_checkpoint(checkpoint)
+    own_keys = {plain_name(key): key for key in model.state_dict()}  # either model may have been compiled
+    state_dict = loaded["state_dict"] = copy(loaded["state_dict"])
+    for key in list(state_dict):
+        state_dict[own_keys.get(plain_name(key), key)] = state_dict.pop(key)
     load_model(model, loaded, lambda: model.load_state_dict(loaded["state_dict"], strict=strict))
     close_idle_hook_points(model)
     return model

@@ -1,28 +1,48 @@
 """Finds the frozen parts of a LightningModule, which may be a teacher to leave alone or a backbone to act on."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 
 from torch import nn
 from torch.optim import Optimizer
 from torchmetrics import Metric
 
-from .names import plain_name
+from lightning_interventions.errors import InterventionError
+
+# A teacher is often kept in the optimizer and run under `no_grad`, which nothing shows beforehand.
+_TEACHER = re.compile(r"teacher|(^|[._])ema($|[._])", re.IGNORECASE)
 
 
-def frozen_children(model: nn.Module, optimizers: Iterable[Optimizer] = ()) -> dict[str, nn.Module]:
-    """The children with parameters of which none is trained, in a LightningModule that trains something."""
+def untrained_parts(model: nn.Module, optimizers: Iterable[Optimizer] = ()) -> list[str]:
+    """The names of the parts in which nothing is trained, in a LightningModule that trains something.
+
+    A part is a child, or an entry of a child that is a `ModuleDict`.
+    """
     optimized = optimized_ids(optimizers)
 
     def is_trained(module: nn.Module) -> bool:
         return any(p.requires_grad and (not optimized or id(p) in optimized) for p in module.parameters())
 
-    if not hasattr(model, "training_step") or not is_trained(model):
-        return {}
-    return {
-        plain_name(name): child
-        for name, child in model.named_children()
-        if any(True for _ in child.parameters()) and not is_trained(child)
-    }
+    def within(parent: nn.Module, prefix: str) -> Iterator[str]:
+        for name, child in parent.named_children():
+            if next(child.parameters(), None) is not None and (not is_trained(child) or _TEACHER.search(name)):
+                yield prefix + name
+            elif isinstance(child, nn.ModuleDict):
+                yield from within(child, f"{prefix}{name}.")
+
+    return list(within(model, "")) if hasattr(model, "training_step") and is_trained(model) else []
+
+
+def part_holding(name: str, parts: Iterable[str]) -> str | None:
+    return next((part for part in parts if f"{name}.".startswith(f"{part}.")), None)
+
+
+def teacher_or_backbone(part: str) -> InterventionError:
+    return InterventionError(
+        f"`{part}` is frozen or is not trained, so it may be a teacher to leave alone or a backbone to act on. "
+        f'Say which: exclude="{part}" leaves it alone, and exclude=[] leaves nothing out. `include` or `sites` can '
+        "also name what to act on."
+    )
 
 
 def optimized_ids(optimizers: Iterable[Optimizer]) -> set[int]:

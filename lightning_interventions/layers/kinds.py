@@ -31,3 +31,7 @@ def is_transposed_linear(module: nn.Module) -> bool:
 
 def is_activation(module: nn.Module) -> bool:
     return isinstance(module, _ACTIVATIONS) or type(module).__module__.startswith(_LIBRARIES)
+
+
+def is_leaf(module: nn.Module) -> bool:
+    return next(module.children(), None) is None

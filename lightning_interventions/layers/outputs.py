@@ -5,9 +5,11 @@ called from elsewhere, such as `training_step`, the order in which the children 
 """
 
 import inspect
+import re
 from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass, field
+from itertools import chain, repeat
 from typing import Any
 
 from torch import fx, nn
@@ -19,6 +21,8 @@ from .names import plain_name
 
 # These set an output's range. An unbounded one at the end of a part is more likely to feed another part.
 _BOUNDED = nn.Sigmoid | nn.Tanh | nn.Softplus | nn.Hardsigmoid | nn.Softsign
+_MAX_BRANCHES = 16
+_FEEDS_ANOTHER_PART = re.compile("enc|backbone|body|trunk|feature|stem", re.IGNORECASE)
 _JOINS = ("cat", "stack", "loss", "entropy")
 _REDUCTIONS = ("pool", "mean", "sum")
 
@@ -56,20 +60,18 @@ def _visit(module: nn.Module, found: Outputs, certain: bool, direct: bool) -> bo
     children = dict(module.named_children())
     if len(children) == 1 and not plain_name(f"{next(iter(children))}."):  # torch.compile's wrapper
         return _visit(next(module.children()), found, certain, direct)
-    graph = _trace(module) if children else None
-    calls = [node for node in (graph.nodes if graph else ()) if node.op == "call_module"]
-    called = [module.get_submodule(node.target) for node in calls]
-    reached = {part for each in called for part in each.modules()}
+    graphs = _traces(module) if children else []
+    called = {
+        node: module.get_submodule(node.target) for graph in graphs for node in graph.find_nodes(op="call_module")
+    }
+    reached = {part for each in called.values() for part in each.modules()}
     unseen = [child for child in children.values() if reached.isdisjoint(child.modules())]
-    is_whole = graph is not None and not any(map(_has_layer, unseen))
-    ends = set()
-    for node, is_direct in _walk_back(graph, module, found, certain and is_whole, direct) if graph else ():
-        if is_direct:
-            ends.add(node)
-    for node, child in zip(calls, called, strict=True):
+    certain = certain and bool(graphs) and not any(map(_has_layer, unseen))
+    ends = {node for graph in graphs for node, is_end in _walk_back(graph, module, found, certain, direct) if is_end}
+    for node, child in called.items():
         if child in found.activations and node not in ends:
-            (found.also_hidden.add if certain and is_whole else found.activations.discard)(child)
-    _guess(module, unseen, found, direct, has_forward=graph is None and type(module).forward is not nn.Module.forward)
+            (found.also_hidden.add if certain else found.activations.discard)(child)
+    _guess(module, unseen, found, direct, has_forward=not graphs and type(module).forward is not nn.Module.forward)
     return _has_layer(module)
 
 
@@ -100,12 +102,13 @@ def _walk_back(
 
 def _guess(module: nn.Module, unseen: list[nn.Module], found: Outputs, direct: bool, has_forward: bool) -> None:
     """Go by the order of registration for children whose calls were not traced."""
-    children = list(module.children())
+    names, children = [name for name, _ in module.named_children()], list(module.children())
     last = max((index for index, child in enumerate(children) if _has_layer(child)), default=-1)
     has_hidden_activation = any(is_activation(m) and not isinstance(m, _BOUNDED) for m in module.modules())
     is_one_network = has_forward and not hasattr(module, "training_step")
     for child in unseen:
-        is_network = not is_one_network and not is_layer(child) and _has_layer(child)
+        is_part = not is_one_network and not is_layer(child) and _has_layer(child)
+        is_network = is_part and not _FEEDS_ANOTHER_PART.search(names[children.index(child)])
         if children.index(child) >= last or is_network or (is_activation(child) and has_hidden_activation):
             _visit(child, found, certain=False, direct=direct)
 
@@ -126,22 +129,43 @@ def _is_values(node: fx.Node) -> bool:
 
 
 class _Shallow(fx.Tracer):
+    """At each branch on a tensor it takes the next of `choices`, and then `default`."""
+
     proxy_buffer_attributes = True
+
+    def __init__(self, choices: list[bool], default: bool) -> None:
+        super().__init__()
+        self.taken: list[bool] = []
+        self._choices = chain(choices, repeat(default, _MAX_BRANCHES))
 
     def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
         return True
 
+    def to_bool(self, obj: Any) -> bool:
+        self.taken.append(next(self._choices))
+        return self.taken[-1]
 
-def _trace(module: nn.Module) -> fx.Graph | None:
-    generators = random_state()
-    try:
-        arguments = inspect.signature(type(module).forward).parameters.values()
-        defaults = {each.name: each.default for each in arguments if isinstance(each.default, bool | None)}
-        return _Shallow().trace(_stand_in(module), defaults)
-    except Exception:  # a forward pass may fail on symbolic values in any way
-        return None
-    finally:
-        set_random_state(generators)
+
+def _traces(module: nn.Module) -> list[fx.Graph]:
+    """The graphs with every branch skipped and with every branch taken, as far as `forward` allows either."""
+    generators, graphs = random_state(), []
+    arguments = inspect.signature(type(module).forward).parameters.values()
+    defaults = {each.name: each.default for each in arguments if isinstance(each.default, bool | None)}
+    for default in (False, True):
+        tracer = _Shallow([], default)
+        for _ in range(_MAX_BRANCHES):
+            try:
+                graphs.append(tracer.trace(_stand_in(module), defaults))
+                break
+            except Exception:  # a forward pass may fail on symbolic values in any way, as at a check of its input
+                if default not in tracer.taken:
+                    break
+                last = max(index for index, choice in enumerate(tracer.taken) if choice == default)
+                tracer = _Shallow([*tracer.taken[:last], not default], default)
+        if not tracer.taken:
+            break
+    set_random_state(generators)
+    return graphs
 
 
 def _stand_in(value: Any) -> Any:

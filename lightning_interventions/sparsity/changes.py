@@ -1,7 +1,7 @@
 """One weight's new mask, worked out first and applied afterwards, so that an error leaves the model whole."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +10,7 @@ from torch.optim import Optimizer
 from .bits import count_true
 from .masks import MaskedParameter
 from .moments import clean_moments
-from .patterns import Pattern, infer_pattern, parse_pattern
+from .patterns import Blocks, Pattern, infer_pattern, parse_pattern
 from .scores import magnitude
 
 
@@ -62,12 +62,13 @@ def growth(
 
     def feedback_std(feedback: Tensor) -> float:
         """A feedback weight that cannot learn would stay at its first value, so it starts at its own scale."""
-        active = feedback.detach()[weight.mask]
-        if isinstance(feedback, nn.Parameter) or not active.numel():
-            return std
-        return float(active.cpu().double().square().mean().sqrt())
+        return std if isinstance(feedback, nn.Parameter) else _root_mean_square(feedback, weight) or std
 
     values = [draw(std), *(draw(feedback_std(each), index) for index, each in enumerate(weight.feedback_weights))]
+    if std == 0 and isinstance(pattern_of(weight), Blocks):
+        # Behind a ReLU or a normalisation, an output whose weights are all zero may never get a gradient.
+        starts_empty = ~Blocks(1, None).touched(replace(magnitude(weight), eligible=kept))[grown]
+        values[0] = draw(_root_mean_square(weight.parameter, weight)) * starts_empty.cpu()
     unscored = count - int(scores[grown].count_nonzero())
     return MaskChange(weight, kept | grown, name_of_pattern(weight), grown, values, unscored)
 
@@ -78,3 +79,8 @@ def name_of_pattern(weight: MaskedParameter) -> str:
 
 def pattern_of(weight: MaskedParameter) -> Pattern:
     return parse_pattern(name_of_pattern(weight))
+
+
+def _root_mean_square(tensor: Tensor, weight: MaskedParameter) -> float:
+    active = tensor.detach()[weight.mask]
+    return float(active.cpu().double().square().mean().sqrt()) if active.numel() else 0.0

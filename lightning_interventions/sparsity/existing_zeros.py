@@ -58,4 +58,13 @@ def _pruned(weight: MaskedParameter) -> Tensor | None:
     if count_true(mask) == mask.numel():
         return None
     is_zero_or_identity = not count_true((values != 0) & (values != 1))
-    return None if is_zero_or_identity else mask
+    return None if is_zero_or_identity or _is_extension(mask) else mask
+
+
+def _is_extension(mask: Tensor) -> bool:
+    """Whether the zeros are just the last few rows or columns, as when tokens, classes or inputs have been added."""
+    for view in (mask.movedim(axis, 0) for axis in range(min(mask.ndim, 2))):
+        full, rest = divmod(count_true(mask), view[0].numel())
+        if not rest and view[:full].all():
+            return True
+    return False

@@ -8,8 +8,8 @@ from torch.optim import Optimizer
 
 from lightning_interventions._compat.parameters import is_sharded
 from lightning_interventions.errors import InterventionError
-from lightning_interventions.layers.frozen import frozen_children, metric_modules
-from lightning_interventions.layers.kinds import Embedding, is_layer
+from lightning_interventions.layers.frozen import metric_modules, part_holding, teacher_or_backbone, untrained_parts
+from lightning_interventions.layers.kinds import Embedding, is_layer, is_leaf
 from lightning_interventions.layers.names import is_named, lies_under, no_match
 from lightning_interventions.layers.outputs import find_outputs
 
@@ -37,7 +37,7 @@ def targets(
             "layers, less adapters, a head that is tied to an embedding and, for channels or blocks, the output "
             "layer. Name others with `include`, or exclude fewer."
         )
-    if include is None:
+    if include is None and exclude != ():
         _ask_about_frozen_children(model, chosen, bool(exclude), optimizers)
     for weight in chosen:
         _require_whole(weight)
@@ -74,7 +74,7 @@ def names(pattern: str, weight: MaskedParameter) -> bool:
     if (not pattern.endswith("*") or "bias" in last) and any(is_named(name, pattern) for name in weight.names):
         return True
     homes = zip(weight.names, weight.owners, strict=True)
-    leaves = [name.rpartition(".")[0] for name, (module, _) in homes if not any(module.children())]
+    leaves = [name.rpartition(".")[0] for name, (module, _) in homes if is_leaf(module)]
     return weight.parameter.ndim > 1 and any(is_named(name, stem) for name in leaves)
 
 
@@ -100,9 +100,7 @@ def _adapters(model: nn.Module) -> set[nn.Module]:
     """LoRA's layers: by name, or as a narrow trainable pair beside a frozen layer of the same inputs and outputs."""
     found = {module for name, module in model.named_modules() if _LORA.search(name) and _is_trained(module)}
     for parent in model.modules():
-        layers = (
-            [module for module in parent.modules() if isinstance(module, nn.Linear)] if any(parent.children()) else []
-        )
+        layers = [module for module in parent.modules() if isinstance(module, nn.Linear)]
         frozen, pair = [m for m in layers if not _is_trained(m)], [m for m in layers if _is_trained(m)]
         if len(frozen) == 1 and len(pair) == 2:
             (base,), (down, up) = frozen, sorted(pair, key=lambda layer: -layer.in_features)
@@ -119,15 +117,12 @@ def _is_trained(module: nn.Module) -> bool:
 def _ask_about_frozen_children(
     model: nn.Module, chosen: list[MaskedParameter], has_excluded: bool, optimizers: Iterable[Optimizer]
 ) -> None:
-    frozen = frozen_children(model, optimizers)
-    homes = [{name.partition(".")[0] for name in weight.names} for weight in chosen]
-    in_doubt = [min(home) for home in homes if home <= frozen.keys()]
+    parts = untrained_parts(model, optimizers)
+    homes = ([part_holding(name, parts) for name in weight.names] for weight in chosen)
+    in_doubt = [home[0] for home in homes if all(home)]
     # A user who has excluded all that is trained can only mean the rest.
     if in_doubt and not (has_excluded and len(in_doubt) == len(chosen)):
-        raise InterventionError(
-            f"Nothing in `{in_doubt[0]}` is trained, so it may be a teacher to leave alone or a backbone to prune. "
-            f'Say which, with exclude="{in_doubt[0]}", or with an `include` that covers it, such as include="*".'
-        )
+        raise teacher_or_backbone(str(in_doubt[0]))
 
 
 def _is_empty(parameter: nn.Parameter) -> bool:

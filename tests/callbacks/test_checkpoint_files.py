@@ -53,3 +53,8 @@ def test_a_version_2_checkpoint_opens_whole():
     model = restore(Task(), STORED / "v2" / "callbacks" / "modulated.ckpt")
     assert modulations(model) == {"net.1": (0.7, "tanh"), "net.3": (0.7, "tanh")}
     assert [int(mask.sum()) for mask in masks(model).values()] == [64, 96, 24]
+
+
+def test_weights_from_before_torch_used_zip_files_are_read(tmp_path):
+    torch.save(mlp(1).state_dict(), tmp_path / "old.pth", _use_new_zipfile_serialization=False)
+    assert_equal(restore(mlp(), tmp_path / "old.pth").state_dict(), mlp(1).state_dict())

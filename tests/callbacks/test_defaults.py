@@ -33,7 +33,14 @@ class Network(nn.Module):
 
 class Branching(nn.Sequential):
     def forward(self, x):
-        return super().forward(x if x.sum() > 0 else -x)
+        return super().forward(x if len(x) else -x)
+
+
+def checked_and_branching(module, first, second):
+    if first.dim() != 2:
+        raise ValueError
+    assert len(module.seen) and first.size(1) == 4
+    return module.squash(first) if first.size(0) > 1 else second
 
 
 def parts(**children):
@@ -55,6 +62,8 @@ def layers(*activations):
         (lambda: Network(lambda m, a, b: m.squash(a + b).view(a.size(0), -1) * 2), "hidden", "head other_head"),
         (lambda: Network(lambda m, a, b: {"a": m.squash(a), "b": b}), "hidden", "head other_head"),
         (lambda: Network(lambda m, a, b: a * m.squash(b)), "squash hidden", "head other_head"),
+        (lambda: Network(checked_and_branching), "hidden", "head other_head"),
+        (lambda: parts(encoder=nn.Sequential(*layers(nn.Tanh)), head=nn.Linear(8, 2)), "encoder.1", "head"),
         (lambda: Branching(*layers(nn.ReLU, nn.Softplus)), "1", "2"),
         (lambda: nn.Sequential(*layers(nn.ReLU, nn.ReLU), nn.AdaptiveAvgPool1d(1)), "1 3", "2"),
         (lambda: torch.compile(nn.Sequential(*layers(nn.ReLU, nn.Sigmoid)), backend="eager"), "1", "_orig_mod.2"),
@@ -144,7 +153,7 @@ def test_a_layer_that_is_still_zero_waits_for_a_later_prune():
 
 def distilling(how):
     model = Task(optimizer=lambda _: sgd(model.net.parameters()))
-    model.teacher = copy.deepcopy(model.net).requires_grad_(how != "frozen")
+    model.frozen_copy = copy.deepcopy(model.net).requires_grad_(how != "frozen")
     return model
 
 
@@ -154,14 +163,19 @@ def distilling(how):
     [lambda: Pruning(0.5), lambda: Pruning(0.5, exclude="net.4"), lambda: NoiseSchedule(0.1), lambda: Modulation(0.5)],
 )
 def test_a_child_that_is_not_trained_is_asked_about(how, callback):
-    with pytest.raises(InterventionError, match="`teacher` is trained, so it may be a teacher"):
+    with pytest.raises(InterventionError, match="`frozen_copy` is frozen or is not trained"):
         fit(model := distilling(how), [callback()])
     assert not masks(model) and not modulations(model)
 
 
 @pytest.mark.parametrize(
     ("options", "pruned"),
-    [({"exclude": "teacher"}, {"net"}), ({"exclude": "net"}, {"teacher"}), ({"include": "*"}, {"net", "teacher"})],
+    [
+        ({"exclude": "frozen_copy"}, {"net"}),
+        ({"exclude": "net"}, {"frozen_copy"}),
+        ({"include": "*"}, {"net", "frozen_copy"}),
+        ({"exclude": []}, {"net", "frozen_copy"}),
+    ],
 )
 def test_include_or_exclude_answers_for_a_frozen_child(options, pruned):
     fit(model := distilling("frozen"), [Pruning(0.5, **options), Regrowth.rigl(every=2)])
@@ -202,7 +216,9 @@ def test_the_zeros_of_an_initialisation_are_no_mask():
     model = Task()
     nn.init.eye_(model.net[2].weight)
     nn.init.zeros_(model.net[4].weight)
-    model.net[0].weight.data[0, 0] = 0
+    model.net[0].weight.data[:, -2:] = 0
+    model.tokens = nn.Embedding.from_pretrained(torch.cat([torch.randn(5, 4), torch.zeros(2, 4)]))
+    model.net.insert(0, nn.Linear(8, 8))[0].weight.data[0, 0] = 0
     with pytest.raises(InterventionError, match="no masks to keep"):
         fit(model, [KeepMasks()])
 
@@ -246,3 +262,22 @@ def test_new_hooks_reach_a_compiled_caller_and_no_other_code_compiles_again():
         assert not torch.equal(compiled(inputs), plain)
     assert_equal((compiled(inputs), bystander(inputs)), (plain, plain))
     assert len(compilations) == before > 0
+
+
+@pytest.mark.parametrize("name", ["teacher", "ema_net", "parts.second"])
+def test_a_teacher_is_recognised_by_its_name_and_inside_a_dict(name):
+    model = Task()
+    if name == "parts.second":
+        model.parts = nn.ModuleDict({"first": mlp(), "second": mlp().requires_grad_(False)})
+    else:
+        setattr(model, name, mlp())
+    with pytest.raises(InterventionError, match=f'exclude="{name}"'):
+        fit(model, [Pruning(0.5)])
+    fit(model, [Modulation(0.5, exclude=name), NoiseSchedule(0.1, exclude=[])], max_steps=1)
+    assert modulations(model) and not any(key.startswith(name) for key in modulations(model))
+
+
+def test_a_compiled_child_is_pruned_and_its_checkpoint_restores_into_a_plain_model(tmp_path):
+    model = Task(torch.compile(LowRank(), backend="eager"))
+    assert [weight.name for weight in targets(model, None, None)] == ["net.frozen.weight"]
+    assert_equal(restore(Task(LowRank()), model.state_dict()).net.up.weight, model.net.up.weight)

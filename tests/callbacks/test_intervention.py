@@ -157,3 +157,31 @@ def test_each_lottery_round_repeats_the_schedule_from_the_rewind_point(scheduler
     )
     fit(Scheduled(), [Pruning(fraction=0.2, at=12, every=length, rewind=rewind), note], max_steps=12 + 2 * length)
     assert seen == seen[:12] + 2 * seen[rewind:12] and seen[0] != seen[11]
+
+
+def test_a_scheduler_that_is_told_the_epoch_cannot_be_rewound():
+    class Told(torch.optim.lr_scheduler.ConstantLR):
+        def step(self, epoch=0): ...
+
+    class Scheduled(Task):
+        def configure_optimizers(self):
+            scheduler = Told(optimizer := super().configure_optimizers())
+            scheduler.__class__ = type("Told", (Told,), {"step": lambda self, epoch: None})
+            return [optimizer], [scheduler]
+
+    with pytest.raises(InterventionError, match="Told is told the epoch"):
+        fit(Scheduled(), [Pruning(0.5, at=4, rewind=0)])
+
+
+def test_each_run_starts_from_the_state_that_the_constructor_set():
+    jitter = Jitter(every=4)
+    jitter.state.update(steps=["first"], done="mine")
+    for _ in range(2):
+        fit(Task(), [jitter])
+        assert jitter.state == {"steps": ["first", 4, 8], "done": "mine"}
+
+
+def test_progress_in_version_1_is_read():
+    stored = {"format_version": 1, "seed": 7, "ticks": 1, "done": True, "history": [{"step": 2}]}
+    (pruning := Pruning(0.5, at=2)).load_state_dict(stored)
+    assert (steps(pruning), pruning.run_seed, pruning.progress["done"]) == ([2], 7, True)

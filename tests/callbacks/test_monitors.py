@@ -4,10 +4,10 @@ import lightning.pytorch
 import pytest
 import pytorch_lightning as pl
 import torch
-from callback_support import QUIET, Steps, Task, loader
+from callback_support import QUIET, Steps, Task, assert_same_model, loader
 
 from lightning_interventions import restore
-from lightning_interventions.callbacks import KeepMasks, Pruning, Regrowth
+from lightning_interventions.callbacks import KeepMasks, Modulation, Pruning, Regrowth
 
 
 class Scripted(Steps):
@@ -39,6 +39,7 @@ def epoch_of(path):
     ("interventions", "epoch"),
     [
         (lambda: [Pruning(0.5)], 0),
+        (lambda: [Modulation(0.5, at="2ep")], 4),
         (lambda: [Pruning(0.5, at="2ep")], 4),
         (lambda: [Pruning(0.5, at="100%")], 5),
         (lambda: [Pruning(0.5, until=3, every=1)], 1),
@@ -108,3 +109,10 @@ def test_validation_and_test_results_show_the_sparsity(tmp_path):
         pl.Trainer(callbacks=[Pruning(0.75)], **QUIET).test(type(loaded)(), loader(1), verbose=False),
     ]
     assert [result["interventions/sparsity"] for (result,) in results] == [0.75, 0.75, 0]
+
+
+def test_a_model_that_reached_the_target_after_the_last_validation_is_kept(tmp_path):
+    best = pl.callbacks.ModelCheckpoint(tmp_path, monitor="loss")
+    with pytest.warns(UserWarning, match="No validation followed"):
+        trainer = run([Pruning(0.5, at="5ep"), best], check_val_every_n_epoch=4)
+    assert_same_model(restore(Task(), best.best_model_path), trainer.lightning_module)

@@ -82,3 +82,9 @@ def test_the_weakest_channels_of_a_transposed_convolution_fall_silent(groups):
 def test_no_pattern_is_seen_in_a_random_mask(seed, density, shape):
     mask = torch.rand(shape, generator=torch.Generator().manual_seed(seed)) < density
     assert infer_pattern(LayerScores("weight", mask.float(), mask)) == "unstructured"
+
+
+def test_a_grown_channel_starts_with_weights_that_can_learn():
+    fit(wide(), [Pruning(0.5, pattern="channel"), Regrowth.rigl(0.5, every=2), trace := Trace()], max_steps=6)
+    assert not torch.equal(trace.masks[1]["net.2.weight"], trace.masks[2]["net.2.weight"])
+    assert torch.equal(trace.weights[2]["net.2.weight"] != 0, trace.masks[2]["net.2.weight"])
