@@ -28,7 +28,9 @@ _source = cache(lambda revision=survey.source_revision: revision([]))
 
 def compose(*overrides):
     with hydra.initialize_config_module("lightning_interventions.conf", version_base="1.3"):
-        return StudyConfig.parse(resolved(hydra.compose("study", list(overrides))))
+        return StudyConfig.parse(
+            {k: v for k, v in resolved(hydra.compose("study", list(overrides))).items() if k != "recipe_for"}
+        )
 
 
 def quickly(function, *arguments, **options):
