@@ -24,7 +24,7 @@ test: $(READY) ## Set up .venv and run the tests
 test-versions: ## Run the tests on torch 2.11, the library's on torch 2.7, and the callbacks' on Lightning 2.5
 	$(call test_on,2.11,torch==2.11.0 torchvision==0.26.0,tests)
 	$(call test_on,2.7,torch==2.7.1 torchvision==0.22.1 "pytorch-lightning>=2.6.6" "lightning>=2.6.6",$(LIBRARY_TESTS))
-	$(call test_on,2.7,"pytorch-lightning==2.5.*" "lightning==2.5.*",tests/callbacks tests/strategy/test_lightning_versions.py)
+	$(call test_on,2.7,"pytorch-lightning==2.5.*" "lightning==2.5.*",tests/callbacks tests/rules)
 
 lint: $(READY) ## Run ruff, mypy and import-linter
 	$(BIN)/ruff check .

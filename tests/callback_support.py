@@ -2,6 +2,7 @@
 
 import copy
 
+import pytest
 import pytorch_lightning as pl
 import torch
 from torch import nn
@@ -17,6 +18,15 @@ QUIET = {
     "enable_progress_bar": False,
     "enable_model_summary": False,
 }
+
+
+needs_lightning_2_6 = pytest.mark.skipif(pl.__version__.startswith("2.5."), reason="needs Lightning 2.6")
+
+
+def moving_average():
+    if pl.__version__.startswith("2.5."):
+        pytest.skip("needs Lightning 2.6")
+    return pl.callbacks.EMAWeightAveraging(decay=0.9)
 
 
 def mlp(seed=0):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from lightning_interventions.errors import InterventionError
 
-from .common.command import command_of, load_command
+from .common.command import load_command, output_in
 from .common.output_folder import OutputFolder
 
 
@@ -33,7 +33,7 @@ def write_report(folder: str | PathLike[str], out: str | PathLike[str] | None = 
     if not results.is_dir():
         raise InterventionError(f"{results} is not a folder.")
     destination = results if out is None else Path(out).expanduser()
-    if command_of(destination) and not destination.samefile(results):
+    if output_in(destination) and not destination.samefile(results):
         raise InterventionError(f"{destination} holds other results: choose another folder for the report.")
-    command = command_of(results) or load_command("panel")  # which takes any folder of runs
-    return command.write_report(OutputFolder(destination), results)
+    output = output_in(results) or load_command("panel").output  # which takes any folder of runs
+    return output.write_report(OutputFolder(destination), results)

@@ -16,13 +16,13 @@ from callback_support import (
     inactive,
     loader,
     mlp,
+    moving_average,
     sgd,
     steps,
     unsized_loader,
     watch,
 )
 from pytorch_lightning.callbacks import (
-    EMAWeightAveraging,
     GradientAccumulationScheduler,
     ModelCheckpoint,
     StochasticWeightAveraging,
@@ -204,9 +204,7 @@ def test_layers_built_in_setup_are_found():
 
 
 @pytest.mark.parametrize("first", [True, False])
-@pytest.mark.parametrize(
-    "averaging", [lambda: EMAWeightAveraging(decay=0.9), lambda: StochasticWeightAveraging(0.05, 1)]
-)
+@pytest.mark.parametrize("averaging", [lambda: moving_average(), lambda: StochasticWeightAveraging(0.05, 1)])
 def test_averaged_weights_are_sparse_and_modulated_in_the_model_and_its_checkpoints(averaging, first, tmp_path):
     def run(**options):
         model, ours = Task(), [Pruning(0.75, at=8), Modulation(0.5, at=2)]
@@ -242,7 +240,7 @@ def test_validation_with_averaged_weights_sees_the_zeros():
         def validation_step(self, batch, batch_idx):
             self.log("zeros", (self.net[0].weight == 0).sum().float())
 
-    trainer = fit(Validated(), [EMAWeightAveraging(decay=0.9), Pruning(0.75, at=8)])
+    trainer = fit(Validated(), [moving_average(), Pruning(0.75, at=8)])
     assert trainer.callback_metrics["zeros"] == 96
 
 

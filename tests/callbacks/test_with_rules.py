@@ -9,9 +9,10 @@ from callback_support import (
     inactive,
     loader,
     mlp,
+    moving_average,
+    needs_lightning_2_6,
     watch,
 )
-from pytorch_lightning.callbacks import EMAWeightAveraging
 
 from lightning_interventions import InterventionStrategy, masks
 from lightning_interventions.callbacks import Modulation, NoiseSchedule, Pruning, Regrowth
@@ -46,7 +47,7 @@ def test_all_four_work_under_each_rule_and_masks_cover_the_twins(rule):
 
 def test_an_averaged_twin_is_masked_too():
     model = Task(convert(mlp(), "kp"))
-    averaging = EMAWeightAveraging(decay=0.9)
+    averaging = moving_average()
     fit(model, [averaging, Pruning(0.75, at=8)])
     assert not feedback_weight(averaging._average_model.module.net[2])[~masks(model)["net.2.weight"]].any()
 
@@ -70,6 +71,7 @@ def test_inactive_gradients_and_feedback_weights_stay_out_of_the_clipping_norm()
 
 
 @pytest.mark.parametrize("saver_first", [True, False])
+@needs_lightning_2_6
 def test_under_the_strategy_a_resume_from_any_batch_is_exact_inside_accumulation_too(saver_first, tmp_path):
     def save(trainer, model):
         trainer.save_checkpoint(tmp_path / f"{trainer.fit_loop.total_batch_idx}.ckpt")

@@ -28,15 +28,11 @@ class Outcome(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Command:
-    """A command that takes `key=value` arguments.
+class CommandOutput:
+    """What a command stores in its folder. It stands apart from the command, since Python functions write it too.
 
     Args:
-        name: As it is typed. Its defaults and its help text are in `conf/<name>.yaml`.
-        purpose: One line for `interventions --help`.
-        config: Every job's config is parsed as this type before the first job runs.
-        run: Does one job, given its typed config, and prints its summary. None counts as finished. It imports the
-            heavy modules itself, so that `--help` and a mistyped key are quick.
+        name: The command as it is typed. Its defaults and its help text are in `conf/<name>.yaml`.
         page: The dotted name of the module whose `page(folder) -> Page` draws the report.
         marker: The first file that the command stores, which marks a folder as its own.
         files: Glob patterns of its other files, without the report's. They are taken as ours in a folder that has a
@@ -45,9 +41,6 @@ class Command:
     """
 
     name: str
-    purpose: str
-    config: "type[CommandConfig]"
-    run: Callable[[Any], Outcome | None]
     page: str
     marker: JsonFormat
     files: tuple[str, ...] = ()
@@ -75,7 +68,7 @@ class Command:
             yield folder
 
     def require_no_other_results(self, folder: Path) -> None:
-        if not self.results_in(folder) and (owner := command_of(folder)):
+        if not self.results_in(folder) and (owner := output_in(folder)):
             found = owner.results_in(folder)
             raise InterventionError(f"{folder} holds {found}, from `{owner.name}`: choose another out=.")
 
@@ -96,6 +89,28 @@ class Command:
         results = results or folder.path
         return write_page(partial(import_module(self.page).page, results), results, folder)
 
+
+@dataclass(frozen=True)
+class Command:
+    """A command that takes `key=value` arguments.
+
+    Args:
+        output: Its name, its files and its page.
+        purpose: One line for `interventions --help`.
+        config: Every job's config is parsed as this type before the first job runs.
+        run: Does one job, given its typed config, and prints its summary. None counts as finished. It imports the
+            heavy modules itself, so that `--help` and a mistyped key are quick.
+    """
+
+    output: CommandOutput
+    purpose: str
+    config: "type[CommandConfig]"
+    run: Callable[[Any], Outcome | None]
+
+    @property
+    def name(self) -> str:
+        return self.output.name
+
     def run_sweep(self, sweep: Any) -> int:
         """Run the jobs of a `Sweep`, and return the exit status."""
         if any(job.config.out is not None for job in sweep.jobs):
@@ -107,7 +122,7 @@ def load_command(name: str) -> Command:
     return import_module(f"lightning_interventions.experiments.{name}.command").COMMAND
 
 
-def command_of(folder: Path) -> Command | None:
-    """The command whose results are in `folder`."""
+def output_in(folder: Path) -> CommandOutput | None:
+    """The output of the command whose results are in `folder`."""
     names = COMMAND_NAMES if any(folder.glob("*.json")) else ()  # importing every command takes a moment
-    return next((each for each in map(load_command, names) if each.results_in(folder)), None)
+    return next((each for name in names if (each := load_command(name).output).results_in(folder)), None)

@@ -3,7 +3,7 @@
 from lightning_interventions.experiments.common.command import Command
 
 from .config import ControllerConfig
-from .results import RESULTS
+from .results import OUTPUT
 
 
 def run(config: ControllerConfig) -> None:
@@ -12,11 +12,4 @@ def run(config: ControllerConfig) -> None:
     compare_controllers(config)
 
 
-COMMAND = Command(
-    "controller",
-    "fit the repair controller and its controls, and compare them",
-    ControllerConfig,
-    run,
-    page=f"{__package__}.page",
-    marker=RESULTS,
-)
+COMMAND = Command(OUTPUT, "fit the repair controller and its controls, and compare them", ControllerConfig, run)

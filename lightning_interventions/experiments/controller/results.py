@@ -4,6 +4,7 @@ from typing import Any
 
 from typing_extensions import TypedDict
 
+from lightning_interventions.experiments.common.command import CommandOutput
 from lightning_interventions.experiments.common.stored import JsonFormat
 
 
@@ -64,3 +65,6 @@ START = JsonFormat("fits/start.json", 1, _Start, checksum_since=1)
 FIT = JsonFormat("result.json", 2, _Fit)
 FIT_FOLDERS = "fits/*-seed[0-9]*"
 FIRST_RELEASE_FIT_FOLDERS = f"fits/{'[0-9a-f]' * 8}/*-seed[0-9]*"
+
+
+OUTPUT = CommandOutput("controller", page=f"{__package__}.page", marker=RESULTS)

@@ -24,11 +24,10 @@ from lightning_interventions.reproducibility.streams import stream_seed
 from lightning_interventions.strategy.devices.hardware import Hardware
 
 from .baselines import baseline_scores
-from .command import COMMAND
 from .config import CasesConfig, ControllerConfig
 from .memory import require_enough_memory
 from .page import summary
-from .results import FIRST_RELEASE_FIT_FOLDERS, FIT, FIT_FOLDERS, RESULTS, START
+from .results import FIRST_RELEASE_FIT_FOLDERS, FIT, FIT_FOLDERS, OUTPUT, RESULTS, START
 
 GRID = ("seed", "arms")  # a fit does not depend on which others there are
 
@@ -36,7 +35,7 @@ GRID = ("seed", "arms")  # a fit does not depend on which others there are
 def compare_controllers(config: ControllerConfig) -> None:
     """Start or resume the comparison that `config` describes, and print its summary."""
     quiet_lightning()
-    with COMMAND.open_folder(config.folder(f"controller-width{config.width}")) as folder:
+    with OUTPUT.open_folder(config.folder(f"controller-width{config.width}")) as folder:
         folder.adopt(START, [FIT_FOLDERS])
         folder.adopt_files(folder.path.glob(FIRST_RELEASE_FIT_FOLDERS))
         if config.fresh:
@@ -48,7 +47,7 @@ def compare_controllers(config: ControllerConfig) -> None:
             folder.require_same_source(_latest(finished)["source"], source, config.resume)
         else:
             folder.write_json(RESULTS, _start_or_resume(config, folder, source))
-        print(f"{summary(folder.path)}\n\nReport    {COMMAND.write_report(folder)}")
+        print(f"{summary(folder.path)}\n\nReport    {OUTPUT.write_report(folder)}")
 
 
 def _latest(stored: Content) -> Content:

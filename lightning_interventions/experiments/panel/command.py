@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from typing_extensions import override
 
 from lightning_interventions.errors import InterventionError
-from lightning_interventions.experiments.common.command import Command
+from lightning_interventions.experiments.common.command import Command, CommandOutput
 from lightning_interventions.experiments.common.output_folder import OutputFolder
 from lightning_interventions.experiments.common.report_files import write_page
 
@@ -17,13 +17,17 @@ from .formats import GATE, MANIFEST
 
 
 class PanelCommand(Command):
-    """A panel is always a sweep, and its page shows a verdict that is reached afresh from the records."""
+    """A panel is always a sweep."""
 
     @override
     def run_sweep(self, sweep: Any) -> int:
         from .run import run_panel
 
-        return run_panel(sweep, self)
+        return run_panel(sweep, self.output)
+
+
+class PanelOutput(CommandOutput):
+    """Its page shows a verdict that is reached afresh from the records."""
 
     @override
     def write_report(self, folder: OutputFolder | Path, results: Path | None = None) -> Path:
@@ -44,10 +48,8 @@ def _refuse_lone_job(config: PanelConfig) -> NoReturn:
 
 
 COMMAND = PanelCommand(
-    "panel",
+    PanelOutput("panel", page=f"{__package__}.report.page", marker=MANIFEST),
     "run the protocol's 60 training runs, or an exploratory panel, and its gate",
     PanelConfig,
     _refuse_lone_job,
-    page=f"{__package__}.report.page",
-    marker=MANIFEST,
 )

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning_interventions.errors import EXIT_FAILED, InterventionError
-from lightning_interventions.experiments.common.command import command_of
+from lightning_interventions.experiments.common.command import output_in
 from lightning_interventions.experiments.common.stored import reading
 from lightning_interventions.experiments.train import formats as run_formats
 
@@ -89,7 +89,7 @@ def _implied_manifest(folder: Path, entries: list[RunRecord], faults: list[Fault
 def _advice(folder: Path) -> str:
     if any((place / run_formats.MANIFEST.name).exists() for place in (folder, *folder.glob("*/"))):
         return ": no run has ended yet"
-    if other := next(filter(command_of, sorted(folder.glob("*/"))), None):
+    if other := next(filter(output_in, sorted(folder.glob("*/"))), None):
         return f" of its own: name one of its folders, such as {other}"
     if (logs := folder.absolute().parent).name == "sweeps":
         return f", only a sweep's logs: name {logs.parent}"

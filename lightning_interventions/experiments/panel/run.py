@@ -6,7 +6,7 @@ from pathlib import Path
 
 from lightning_interventions.console import duration, logger
 from lightning_interventions.errors import EXIT_FAILED
-from lightning_interventions.experiments.common.command import Command, Outcome
+from lightning_interventions.experiments.common.command import CommandOutput, Outcome
 from lightning_interventions.experiments.common.output_folder import OutputFolder
 from lightning_interventions.experiments.common.provenance import source_revision
 from lightning_interventions.experiments.sweep.sweep import Job, Sweep
@@ -24,11 +24,11 @@ from .report.gate_text import gate_text
 from .setup import Panel, open_panel, require_revision
 
 
-def run_panel(sweep: Sweep, command: Command) -> int:
+def run_panel(sweep: Sweep, output: CommandOutput) -> int:
     """Returns the exit status."""
     configs = {Position.of_config(job.config): job.config for job in sweep.jobs}
     panel, is_dry_run = open_panel([job.config for job in sweep.jobs]), sweep.jobs[0].config.dry_run
-    command.require_no_other_results(panel.folder)
+    output.require_no_other_results(panel.folder)
     if not (panel.folder / MANIFEST.name).exists():
         OutputFolder(panel.folder).require_free([GATE.name, "report.html"])
     elif not is_dry_run:
@@ -46,13 +46,13 @@ def run_panel(sweep: Sweep, command: Command) -> int:
     if is_dry_run:
         return 0
     status = 0
-    with command.open_folder(panel.folder) as folder:
+    with output.open_folder(panel.folder) as folder:
         panel.store(folder)
         if jobs:
             logs = panel.folder / "sweeps" / sweep.folder.name
             status = sweep.launch(partial(_train, panel.folder, panel.manifest), jobs, logs)
             panel.store(folder)
-    return _conclude(panel, command) or status
+    return _conclude(panel, output) or status
 
 
 def _train(folder: Path, manifest: PanelManifest, config: TrainConfig) -> Outcome:
@@ -73,10 +73,10 @@ def _estimate(sweep: Sweep, configs: list[TrainConfig]) -> str:
     return f"about {duration(seconds / at_once)}, {at_once} at a time, from steps timed on {device}"
 
 
-def _conclude(panel: Panel, command: Command) -> int:
+def _conclude(panel: Panel, output: CommandOutput) -> int:
     result = judge(panel.folder)
     print(f"\n{gate_text(result)}\n", flush=True)
-    print(f"Report    {command.write_report(panel.folder)}")
+    print(f"Report    {output.write_report(panel.folder)}")
     if panel.manifest.kind == "protocol":
         return EXIT_STATUSES[result["verdict"]]
     if result["faults"] or result["missing"]:

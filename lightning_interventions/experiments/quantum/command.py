@@ -5,7 +5,7 @@ from lightning_interventions.experiments.common.command import Command, Outcome
 from quantum_ext.errors import QuantumError
 
 from .config import QuantumConfig
-from .results import RESULTS
+from .results import OUTPUT, RESULTS
 
 
 def run(config: QuantumConfig) -> Outcome:
@@ -32,7 +32,7 @@ def _run(config: QuantumConfig) -> Outcome:
     study = Study(problem, config.study, config.seed) if config.study.families else None
     identity = problem.config.identity() | {"network.sha256": problem.digest()}
     source = source_revision(packages=[quantum_ext])
-    with COMMAND.open_folder(config.folder(f"quantum-{config.task}", identity), fresh=config.fresh) as folder:
+    with OUTPUT.open_folder(config.folder(f"quantum-{config.task}", identity), fresh=config.fresh) as folder:
         if earlier := folder.read_json(RESULTS):
             folder.require_same(changes(earlier["config"], identity))
             folder.require_same_source(earlier.get("source"), source, config.resume)
@@ -41,15 +41,8 @@ def _run(config: QuantumConfig) -> Outcome:
         results = read_results(folder.path)
         with reading(folder.path / RESULTS.name):
             print(f"{summary(results)}\n", flush=True)
-        print(f"Report    {COMMAND.write_report(folder)}")
+        print(f"Report    {OUTPUT.write_report(folder)}")
     return Outcome("finished", f"success {results['task']['success']:.6f} in {folder.path.name}")
 
 
-COMMAND = Command(
-    "quantum",
-    "run a task or a study on a quantum stochastic network",
-    QuantumConfig,
-    run,
-    page=f"{__package__}.report.page",
-    marker=RESULTS,
-)
+COMMAND = Command(OUTPUT, "run a task or a study on a quantum stochastic network", QuantumConfig, run)

@@ -5,6 +5,7 @@ from typing import Any, Literal, NotRequired, cast, get_args
 
 from typing_extensions import TypedDict
 
+from lightning_interventions.experiments.common.command import CommandOutput
 from lightning_interventions.experiments.common.stored import JsonFormat
 
 from .config import TaskName
@@ -87,3 +88,6 @@ RESULTS = JsonFormat("quantum.json", 2, Results)
 
 def read_results(folder: Path) -> Results:
     return cast(Results, RESULTS.read(folder / RESULTS.name))
+
+
+OUTPUT = CommandOutput("quantum", page=f"{__package__}.report.page", marker=RESULTS)

@@ -9,7 +9,7 @@ from lightning_interventions.experiments.common.command import Command, Outcome
 from lightning_interventions.experiments.common.config import CommandConfig, PathText, Positive
 from lightning_interventions.experiments.common.report_files import PAGE
 
-from .results import GRAPH, MACHINE, RESULTS
+from .results import MACHINE, OUTPUT
 
 
 class RepairConfig(CommandConfig):
@@ -33,12 +33,4 @@ def run(config: RepairConfig) -> Outcome | None:
     return None if result.account["complete"] else Outcome("failed", "the search reached its limit")
 
 
-COMMAND = Command(
-    "repair",
-    "repair a finite machine from traces",
-    RepairConfig,
-    run,
-    page=f"{__package__}.report.page",
-    marker=RESULTS,
-    files=(MACHINE, GRAPH),
-)
+COMMAND = Command(OUTPUT, "repair a finite machine from traces", RepairConfig, run)

@@ -5,6 +5,7 @@ from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
+from lightning_interventions.experiments.common.command import CommandOutput
 from lightning_interventions.experiments.common.stored import Content, JsonFormat
 
 MACHINE, GRAPH = "machine.json", "machine.dot"
@@ -66,3 +67,6 @@ def as_lines(content: Content) -> str:
 
 
 RESULTS = JsonFormat("repair.json", 2, _Account, layout=as_lines)
+
+
+OUTPUT = CommandOutput("repair", page=f"{__package__}.report.page", marker=RESULTS, files=(MACHINE, GRAPH))

@@ -25,10 +25,9 @@ from lightning_interventions.machine_repair.solver.proof import NoRepairError, p
 from lightning_interventions.machine_repair.traces import Traces
 from lightning_interventions.memory import available_memory, require_memory
 
-from .command import COMMAND
 from .graph import as_dot
 from .report.text import MAX_LISTED, listed, summary
-from .results import GRAPH, MACHINE, RESULTS, as_lines
+from .results import GRAPH, MACHINE, OUTPUT, RESULTS, as_lines
 
 MIN_SECONDS_TO_EXPLAIN = 2.0
 # Peak bytes, as measured: for each value of a row, and for each value of a null row, which may be a candidate.
@@ -113,7 +112,7 @@ def repair(
     else:
         return solve()
     _require_inputs_elsewhere(path, [_path(each) for each in (machine, traces) if _is_path(each)])
-    with COMMAND.open_folder(path) as folder:
+    with OUTPUT.open_folder(path) as folder:
         folder.require_free([PAGE])
         with suppress(DamagedFileError):  # a damaged result is set aside like any other, and a newer one is refused
             folder.read_json(RESULTS)
@@ -162,4 +161,4 @@ def _write(machine: Content, account: Content, folder: OutputFolder) -> None:
         folder.set_aside(last=RESULTS.name)
     for name, content in contents.items():
         folder.write(name, content)
-    COMMAND.write_report(folder)
+    OUTPUT.write_report(folder)

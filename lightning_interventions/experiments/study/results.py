@@ -4,6 +4,7 @@ from typing import Any
 
 from typing_extensions import TypedDict
 
+from lightning_interventions.experiments.common.command import CommandOutput
 from lightning_interventions.experiments.common.config import Threads
 from lightning_interventions.experiments.common.stored import JsonFormat
 
@@ -86,3 +87,17 @@ def value(record: Record, path: str) -> Any:
             return None
         found = found[int(key)] if isinstance(found, list) else found.get(key)
     return found
+
+
+_CANDIDATE_FILES = (
+    f"candidates/seed-*/{family}-{'[0-9a-f]' * 8}*.{kind}"
+    for family in (BASELINE, *FAMILIES)
+    for kind in ("ckpt", "json")
+)
+OUTPUT = CommandOutput(
+    "study",
+    page=f"{__package__}.report.page",
+    marker=MANIFEST,
+    files=(RESULTS.name, *_CANDIDATE_FILES),
+    results=RESULTS.name,
+)

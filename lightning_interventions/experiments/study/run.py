@@ -12,10 +12,9 @@ from lightning_interventions.strategy.devices.hardware import Hardware
 
 from .candidate_queue import CandidateQueue
 from .candidates import Candidate, baseline, listed, search_start
-from .command import COMMAND
 from .conclusions import conclusions
 from .config import StudyConfig
-from .results import RESULTS, Record
+from .results import OUTPUT, RESULTS, Record
 from .runner import CandidateRunner
 from .search import next_value
 from .store import Store
@@ -35,7 +34,7 @@ def study(config: StudyConfig, task: Task) -> Record:
     require_memory(needed, "Each candidate of this study", "use a smaller model, batch_size or data set")
     threads = config.threads or task.max_threads or max(cores // (config.workers or 1), 1)
     found = survey(task, config, hardware) | {"threads": threads}
-    with COMMAND.open_folder(config.study_folder(), fresh=config.fresh) as folder:
+    with OUTPUT.open_folder(config.study_folder(), fresh=config.fresh) as folder:
         store = Store(folder, config, found)
         threads = store.manifest["threads"]
         workers = _workers(config, hardware, cores // threads, needed)
@@ -49,7 +48,7 @@ def study(config: StudyConfig, task: Task) -> Record:
                 stop_workers()
         results |= conclusions(results["candidates"], results["examples"]["held_out"], config)
         results = folder.write_json(RESULTS, results | {"config": config.stored()})
-        COMMAND.write_report(folder)
+        OUTPUT.write_report(folder)
     return results
 
 

@@ -6,7 +6,7 @@ from lightning_interventions.console import is_first_rank, quiet_lightning
 from lightning_interventions.experiments.common.command import Command, Outcome
 
 from .config import TrainConfig
-from .formats import CHECKPOINT, MANIFEST, METRICS, RECORD, TENSORBOARD
+from .formats import OUTPUT, RECORD
 from .summary import summary
 
 
@@ -25,12 +25,4 @@ def run(config: TrainConfig, before_record: Callable[[], None] = lambda: None) -
     return Outcome("skipped", f"already finished, {accuracy}") if had_ended else Outcome("finished", accuracy)
 
 
-COMMAND = Command(
-    "train",
-    "train a ResNet under a learning rule",
-    TrainConfig,
-    run,
-    page=f"{__package__}.page",
-    marker=MANIFEST,
-    files=(RECORD.name, CHECKPOINT, METRICS, TENSORBOARD),
-)
+COMMAND = Command(OUTPUT, "train a ResNet under a learning rule", TrainConfig, run)

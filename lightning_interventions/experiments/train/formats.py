@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from typing_extensions import TypedDict
 
+from lightning_interventions.experiments.common.command import CommandOutput
 from lightning_interventions.experiments.common.stored import Content, JsonFormat
 from lightning_interventions.files import require_known_format
 from lightning_interventions.redaction import HIDDEN, redact
@@ -79,3 +80,8 @@ def migrate_checkpoint(checkpoint: dict[str, Any]) -> dict[str, Any]:
     counts = costs["counts"] | {"examples": epochs * images + batches * batch_size}
     states["CostTracker"] = costs | {"counts": counts, "own_examples": costs["counts"]["examples"]}
     return checkpoint | {"run": run, "callbacks": states}
+
+
+OUTPUT = CommandOutput(
+    "train", page=f"{__package__}.page", marker=MANIFEST, files=(RECORD.name, CHECKPOINT, METRICS, TENSORBOARD)
+)

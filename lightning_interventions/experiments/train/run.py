@@ -25,13 +25,12 @@ from lightning_interventions.rules.base import Rule
 from lightning_interventions.strategy.devices.hardware import Hardware
 
 from .builders import build_callbacks, build_classifier, build_loggers, build_rule
-from .command import COMMAND
 from .compile_and_capture import CompileAndCapture
 from .config import TrainConfig
 from .costs import CostTracker
 from .diagnostics import RuleDiagnostics
 from .divergence import Diverged, DivergenceGuard
-from .formats import CHECKPOINT, MANIFEST, METRICS, RECORD, TENSORBOARD
+from .formats import CHECKPOINT, MANIFEST, METRICS, OUTPUT, RECORD, TENSORBOARD
 from .memory import require_run_fits
 from .metrics_file import MetricsFile
 from .record import make_manifest, make_record
@@ -65,7 +64,7 @@ def train(
         held.enter_context(hardware.hide_gpus(own_process=True))
         folder = OutputFolder(path)
         if is_first:
-            folder = held.enter_context(COMMAND.open_folder(path, fresh=config.fresh))
+            folder = held.enter_context(OUTPUT.open_folder(path, fresh=config.fresh))
             # Lightning takes its rank from variables such as SLURM_PROCID, and logs nothing unless that is 0.
             held.enter_context(attribute_set(rank_zero_only, "rank", 0))
             manifest = make_manifest(config, data, hardware, rule, source_revision([rule, *callbacks]))

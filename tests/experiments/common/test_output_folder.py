@@ -6,7 +6,7 @@ from typing_extensions import TypedDict
 
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.experiments.common import output_folder
-from lightning_interventions.experiments.common.command import Command
+from lightning_interventions.experiments.common.command import CommandOutput
 from lightning_interventions.experiments.common.output_folder import FILE_LIST, OutputFolder
 from lightning_interventions.experiments.common.stored import JsonFormat
 
@@ -16,7 +16,7 @@ class Shape(TypedDict):
 
 
 MARKER = JsonFormat("answer.json", 2, Shape)
-COMMAND = Command("answer", "", None, None, "", MARKER, files=("parts/*.bin",))
+OUTPUT = CommandOutput("answer", "", MARKER, files=("parts/*.bin",))
 
 
 def contents(folder):
@@ -25,7 +25,7 @@ def contents(folder):
 
 
 def run(path, fresh=False):
-    with COMMAND.open_folder(path, fresh=fresh) as folder:
+    with OUTPUT.open_folder(path, fresh=fresh) as folder:
         folder.write_json(MARKER, {"answer": 42})
         folder.write("parts/a.bin", b"ours")
 
@@ -110,13 +110,13 @@ def test_a_damaged_list_never_leads_outside_the_folder(tmp_path):
 
 
 def test_one_process_at_a_time_has_the_folder(tmp_path):
-    with COMMAND.open_folder(tmp_path), pytest.raises(InterventionError, match="Another process"):
+    with OUTPUT.open_folder(tmp_path), pytest.raises(InterventionError, match="Another process"):
         run(tmp_path)
     run(tmp_path)
 
 
 def test_a_common_name_marks_a_folder_only_if_the_file_is_valid(tmp_path):
-    command = replace(COMMAND, results="final.json")
+    command = replace(OUTPUT, results="final.json")
     put(tmp_path / "answer.json", '{"mine": 1}')
     assert command.results_in(tmp_path) is None
     (tmp_path / "answer.json").write_bytes(MARKER.encode({"answer": 1}))

@@ -10,9 +10,8 @@ from repair_support import STORED, set_free_memory
 from lightning_interventions.cli import main
 from lightning_interventions.errors import InterventionError, NewerFormatError
 from lightning_interventions.experiments.controller import run
-from lightning_interventions.experiments.controller.command import COMMAND
 from lightning_interventions.experiments.controller.page import summary
-from lightning_interventions.experiments.controller.results import RESULTS
+from lightning_interventions.experiments.controller.results import OUTPUT, RESULTS
 from lightning_interventions.machine_repair.learned import ControllerModule
 from lightning_interventions.machine_repair.learned.gates import GateResult
 
@@ -30,7 +29,7 @@ def command(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(
         run, "make_cases", lambda recipe, seed, count, real=run.make_cases: real(recipe, seed, min(count, 4))
     )
-    monkeypatch.setattr(type(COMMAND), "write_report", lambda *_: "")
+    monkeypatch.setattr(type(OUTPUT), "write_report", lambda *_: "")
 
     def invoke(*options, status=None):
         if status is None:
@@ -147,7 +146,7 @@ def test_a_failed_gate_stops_the_command(command, tmp_path, monkeypatch):
 @pytest.mark.parametrize("version", ["v1", "v2"])
 def test_a_stored_comparison_opens_whole(version, tmp_path):
     shutil.copytree(STORED / version / "controller", tmp_path, dirs_exist_ok=True)
-    assert "Mechanics gates" in COMMAND.write_report(tmp_path).read_text()
+    assert "Mechanics gates" in OUTPUT.write_report(tmp_path).read_text()
 
 
 def test_the_first_releases_folder_is_still_that_of_the_protocol(tmp_path, capsys):
@@ -166,6 +165,6 @@ def test_an_edited_damaged_or_newer_comparison_is_not_shown(tmp_path):
         (stored | {"format_version": RESULTS.version + 1}, NewerFormatError),
     ]:
         (tmp_path / "controller.json").write_text(json.dumps(content))
-        for show in (summary, COMMAND.write_report):
+        for show in (summary, OUTPUT.write_report):
             with pytest.raises(error):
                 show(tmp_path)

@@ -19,7 +19,7 @@ MIN_LEAD = 0.15  # rounding differs between processors, so this leaves room belo
 
 def test_a_fitted_controller_beats_the_search_and_an_untrained_one_does_not(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(run, "check_gates", lambda *_: [GateResult("Tested elsewhere", True)])
-    monkeypatch.setattr(type(run.COMMAND), "write_report", lambda *_: "")
+    monkeypatch.setattr(type(run.OUTPUT), "write_report", lambda *_: "")
     monkeypatch.setattr(run, "make_cases", cache(run.make_cases))
     monkeypatch.setattr(run, "baseline_scores", once_for_each_list(run.baseline_scores))
 

@@ -13,8 +13,7 @@ from repair_support import DOOR, DOOR_TRACES, STORED, answer_of, set_free_memory
 from lightning_interventions import repair
 from lightning_interventions.cli import main
 from lightning_interventions.errors import InterventionError, NewerFormatError
-from lightning_interventions.experiments.repair.command import COMMAND
-from lightning_interventions.experiments.repair.results import RESULTS
+from lightning_interventions.experiments.repair.results import OUTPUT, RESULTS
 from lightning_interventions.machine_repair import load_machine
 
 
@@ -190,7 +189,7 @@ def test_a_csv_log_is_told_the_form_of_a_trace(tmp_path):
 @pytest.mark.parametrize("version", ["v1", "v2"])
 def test_a_stored_repair_opens_whole_and_is_what_a_repair_gives_now(version, tmp_path):
     shutil.copytree(STORED / version / "repair", tmp_path / "out")
-    page = COMMAND.write_report(tmp_path / "out").read_text()
+    page = OUTPUT.write_report(tmp_path / "out").read_text()
     assert all(f"<h2>{heading}" in page for heading in ("Changes", "Rows left null", "Words to try", "Rows that stand"))
     stored, result = RESULTS.read(tmp_path / "out"), repair(*write_inputs(tmp_path), tmp_path / "out")
     assert stored | {key: result.account[key] for key in ("format_version", "checksum")} == result.account
@@ -200,7 +199,7 @@ def test_a_stored_repair_opens_whole_and_is_what_a_repair_gives_now(version, tmp
 def test_a_newer_result_is_neither_read_nor_displaced(tmp_path):
     account = repair(DOOR, DOOR_TRACES, tmp_path).account
     (tmp_path / "repair.json").write_text(json.dumps(account | {"format_version": RESULTS.version + 1}))
-    for attempt in (COMMAND.write_report, lambda folder: repair(DOOR, DOOR_TRACES, folder)):
+    for attempt in (OUTPUT.write_report, lambda folder: repair(DOOR, DOOR_TRACES, folder)):
         with pytest.raises(NewerFormatError):
             attempt(tmp_path)
 
@@ -219,7 +218,7 @@ def test_a_damaged_result_is_not_shown_and_a_rerun_keeps_it(damage, tmp_path):
     repair(DOOR, DOOR_TRACES, tmp_path)
     (tmp_path / "repair.json").write_text(damaged := DAMAGE[damage]((tmp_path / "repair.json").read_text()))
     with pytest.raises(InterventionError, match="damaged"):
-        COMMAND.write_report(tmp_path)
+        OUTPUT.write_report(tmp_path)
     assert repair(DOOR, DOOR_TRACES, tmp_path).account == RESULTS.read(tmp_path)
     assert (tmp_path / "set-aside-1" / "repair.json").read_text() == damaged
 

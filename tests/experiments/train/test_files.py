@@ -10,8 +10,7 @@ from pytorch_lightning.utilities import rank_zero_only
 from run_support import TINY, stopped, tiny_run, train_config
 
 from lightning_interventions.errors import InterventionError
-from lightning_interventions.experiments.train.command import COMMAND
-from lightning_interventions.experiments.train.formats import without_credentials
+from lightning_interventions.experiments.train.formats import OUTPUT, without_credentials
 from lightning_interventions.experiments.train.run import train
 
 
@@ -58,7 +57,7 @@ def test_fresh_moves_only_the_runs_own_files(tmp_path):
 def test_neither_a_rerun_nor_a_report_shows_a_changed_file(tmp_path, spoil, message):
     tiny_run(tmp_path, "epochs=1")
     spoil(tmp_path)
-    for show in (lambda: tiny_run(tmp_path, "epochs=1"), lambda: COMMAND.write_report(tmp_path)):
+    for show in (lambda: tiny_run(tmp_path, "epochs=1"), lambda: OUTPUT.write_report(tmp_path)):
         with pytest.raises(InterventionError, match=message):
             show()
 
@@ -70,14 +69,14 @@ def test_another_runs_record_is_refused(tmp_path):
     with pytest.raises(InterventionError, match="seed was 2 and is 10"):
         tiny_run(tmp_path / "a", "epochs=1")
     with pytest.raises(InterventionError, match="from another run"):
-        COMMAND.write_report(tmp_path / "a")
+        OUTPUT.write_report(tmp_path / "a")
 
 
 def test_a_loggers_password_is_neither_stored_nor_shown(tmp_path, capsys):
     login = (f"+logger.board._target_={__name__}.Dashboard", "+logger.board.password=topaz-77")
     stopped(tmp_path, *login)
     tiny_run(tmp_path, *login)
-    COMMAND.write_report(tmp_path)
+    OUTPUT.write_report(tmp_path)
     assert not [path for path in tmp_path.rglob("*") if path.is_file() and b"topaz-77" in path.read_bytes()]
     with pytest.raises(InterventionError, match="Cannot log in") as raised:
         tiny_run(tmp_path / "down", *login, "+logger.board.server=down")
@@ -116,5 +115,5 @@ def test_the_terminal_the_record_and_the_page_say_how_the_images_were_split(tmp_
         train(config)
     record = train(config.replace(data=config.data.values() | {"max_overlap": 0.1}))
     assert (record["data"]["overlap"], record["config"]["data"]["flip"]) == (1, False)
-    for text in (record["data"]["split"], capsys.readouterr().err, COMMAND.write_report(tmp_path).read_text()):
+    for text in (record["data"]["split"], capsys.readouterr().err, OUTPUT.write_report(tmp_path).read_text()):
         assert "Training on Train/ and testing on valid/." in text
