@@ -1,8 +1,7 @@
 """The LightningModule that trains a ResNet under any rule."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,7 +10,6 @@ import torch
 from pytorch_lightning import LightningModule
 from torch import Tensor
 from torch.nn import functional
-from torch.nn.utils import clip_grads_with_norm_, get_total_norm
 from torch.utils.hooks import RemovableHandle
 from torchmetrics import MeanMetric
 from typing_extensions import override
@@ -20,8 +18,6 @@ from lightning_interventions.execution.fused_norm import FusedNormRelu
 from lightning_interventions.execution.graph import GraphedLoss
 from lightning_interventions.execution.kernels import compile_kernel
 from lightning_interventions.execution.path import ExecutionPath
-from lightning_interventions.layers.feedback import forward_parameters
-from lightning_interventions.reproducibility.attributes import preserve_attributes
 from lightning_interventions.reproducibility.preserve import preserve_state
 from lightning_interventions.rules.base import rule_of
 
@@ -79,12 +75,6 @@ class Classifier(LightningModule):
             loss = functional.cross_entropy(self.network(images.contiguous()), labels, reduction="sum")
             (loss / batch_size).backward()
         self._evaluations_in_first_pass = self.loss_evaluations
-
-    @contextmanager
-    def without_trace(self) -> Iterator[None]:
-        """Passes made inside this block, for a measurement, change nothing in the training that follows."""
-        with preserve_state(self), preserve_attributes(rule_of(self.network)):
-            yield
 
     def use(self, path: ExecutionPath, batch_size: int) -> None:
         """Execute on `path` from now on. Call it before the optimizer exists."""
@@ -151,15 +141,6 @@ class Classifier(LightningModule):
         )
         drops = [math.ceil(fraction * recipe.epochs) for fraction in LR_DROPS]
         return [optimizer], [torch.optim.lr_scheduler.LambdaLR(optimizer, lambda e: 0.1 ** sum(e >= d for d in drops))]
-
-    @override
-    def configure_gradient_clipping(
-        self, optimizer: Any, gradient_clip_val: Any = None, gradient_clip_algorithm: Any = None
-    ) -> None:
-        """The norm leaves the twins out, so that every rule is clipped alike."""
-        if gradient_clip_val:
-            gradients = [p.grad for p in forward_parameters(self.network).values() if p.grad is not None]
-            clip_grads_with_norm_(self.parameters(), gradient_clip_val, get_total_norm(gradients))
 
     def _counting_evaluations(self) -> RemovableHandle:
         """Whatever way a rule finds to evaluate the loss again, it must pass through the output layer."""

@@ -1,8 +1,9 @@
 """The `data` group of a config. It imports torch only when the images are loaded."""
 
+import re
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 from typing_extensions import override
@@ -60,6 +61,13 @@ class Cifar10Config(_ImageConfig):
     name: Literal["cifar10"]
     root: PathText
     url: str | None = None
+
+    @model_validator(mode="after")
+    def _url_has_a_scheme(self) -> Self:
+        """Without one it could not be fetched, and a password in it would not be recognised and hidden."""
+        if self.url and not re.match(r"\w+:/", self.url):
+            raise InterventionError("data.url must begin with https://, http://, ftp:// or file://.")
+        return self
 
     @override
     def load(self) -> "ImageData":

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +16,9 @@ from lightning_interventions.errors import InterventionError
 from lightning_interventions.execution.kernels import CompilationError
 from lightning_interventions.execution.path import ExecutionPath
 from lightning_interventions.layers.feedback import forward_parameters
+from lightning_interventions.reproducibility.attributes import preserve_attributes
+from lightning_interventions.reproducibility.preserve import preserve_state
+from lightning_interventions.rules.base import rule_of
 
 
 class CompileAndCapture(Callback):
@@ -65,7 +69,9 @@ class CompileAndCapture(Callback):
 
 def time_step(pl_module: Any, batch: Any) -> float:
     """The seconds of one forward and backward pass, which changes nothing."""
-    with pl_module.without_trace():
+    # A graph that is captured here goes on reading whatever tensors the rule has cached, so those must stay.
+    preserve_rule = nullcontext() if pl_module.path.cuda_graph else preserve_attributes(rule_of(pl_module.network))
+    with preserve_state(pl_module), preserve_rule:
         started = time.perf_counter()
         loss, _ = pl_module.objective(*batch)
         gradients = torch.autograd.grad(loss, [p for p in forward_parameters(pl_module).values() if p.requires_grad])

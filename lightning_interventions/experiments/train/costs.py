@@ -23,8 +23,7 @@ class CostTracker(Callback):
 
     def __init__(self, classifier: Classifier, datamodule: ImageDataModule) -> None:
         images, _ = next(iter(datamodule.probe_batches(2, classifier.device)))
-        with classifier.without_trace():
-            self.macs = count_macs(classifier.network, images)
+        self.macs = count_macs(classifier.network, images)
         self.counts = {"batches": 0, "examples": 0, "task_loss_queries": 0, "test_evaluations": 0}
         self.peak_memory = 0
         self._rule = rule_of(classifier.network)

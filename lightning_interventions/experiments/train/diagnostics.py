@@ -25,16 +25,14 @@ class RuleDiagnostics(Callback):
     def measure_alignment(self, pl_module: Any) -> float:
         probe = self.datamodule.probe_batches(self.config.alignment_images, pl_module.device)
         batches = [pl_module.to_memory_format(batch) for batch in probe]
-        with pl_module.without_trace():
-            return alignment(pl_module.network, batches, layers=pl_module.network.depth // 3)
+        return alignment(pl_module.network, batches, layers=pl_module.network.depth // 3)
 
     @override
     def on_train_batch_start(self, trainer: Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:
         step, is_last = _step(trainer, batch_idx)
         is_due = step == 1 or step % self.config.audit_every == 0 or is_last
         if is_due and isinstance(rule_of(pl_module.network), DynamicInnovation):
-            with pl_module.without_trace():
-                invariants = audit_invariants(pl_module.network, *pl_module.to_memory_format(batch))
+            invariants = audit_invariants(pl_module.network, *pl_module.to_memory_format(batch))
             for name, value in invariants.items():  # np.maximum keeps a NaN, where max() may drop it
                 self.found[name] = float(np.maximum(value, self.found.get(name, 0.0)))
             self.found["audited_steps"] = self.found.get("audited_steps", 0) + 1
@@ -45,11 +43,8 @@ class RuleDiagnostics(Callback):
         step, is_last = _step(trainer, batch_idx)
         if step % self.config.alignment_every == 0 or is_last:
             self._note(trainer, "alignment", self.measure_alignment(pl_module), step=step)
-        if trainer.is_last_batch:
-            with pl_module.without_trace():
-                cosine = feedback_cosine(pl_module.network)
-            if cosine is not None:
-                self._note(trainer, "feedback_cosine", cosine, epoch=trainer.current_epoch + 1)
+        if trainer.is_last_batch and (cosine := feedback_cosine(pl_module.network)) is not None:
+            self._note(trainer, "feedback_cosine", cosine, epoch=trainer.current_epoch + 1)
 
     @override
     def state_dict(self) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """The formats of what a run stores, and their migrations. Imports no torch."""
 
-import re
 from typing import Any, Literal
 
 from typing_extensions import TypedDict
@@ -8,7 +7,7 @@ from typing_extensions import TypedDict
 from lightning_interventions.experiments.common.command import CommandOutput
 from lightning_interventions.experiments.common.stored import Content, JsonFormat
 from lightning_interventions.files import require_known_format
-from lightning_interventions.redaction import HIDDEN, redact
+from lightning_interventions.redaction import redact
 
 VERSION = 2
 CHECKPOINT = "checkpoints/last.ckpt"
@@ -46,18 +45,9 @@ class _Record(_Manifest):
     protocol_violations: list[str]
 
 
-def without_credentials(config: Content) -> Content:
-    """A mirror may take its token as a part of the path, so only the host of `data.url` is kept."""
-    config = redact(config)
-    if url := config["data"].get("url"):
-        server = re.match(r"\w+://([^/@]*@)?[\w.-]+(:\d+)?(?=/[^@]*$)", url)
-        config["data"]["url"] = f"{server[0]}/{HIDDEN}" if server else HIDDEN
-    return config
-
-
 def _from_version_1(run: Content) -> Content:
     """It mirrored whatever it augmented, did not look for copies among the images, and stored credentials."""
-    config = without_credentials(run["config"])
+    config = redact(run["config"])
     config["data"]["flip"] = config["data"]["augment"]
     return run | {"config": config, "data": dict.fromkeys(("split", "overlap", "pixel_range")) | run["data"]}
 

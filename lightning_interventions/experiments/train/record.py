@@ -20,7 +20,7 @@ from lightning_interventions.strategy.devices.hardware import Hardware
 
 from .config import TrainConfig
 from .costs import CostTracker
-from .formats import MANIFEST, without_credentials
+from .formats import MANIFEST
 from .protocol import protocol_violations
 
 
@@ -28,7 +28,7 @@ def make_manifest(config: TrainConfig, data: ImageData, hardware: Hardware, rule
     activations = activations_per_image(config.depth, data.size) * len(data.train) * config.epochs
     processes = 1 if hardware.gpus else config.hardware.devices
     return {
-        "config": without_credentials(config.values()),
+        "config": config.stored(),
         "data": data.record(),
         "execution": asdict(choose_path(config.execution, hardware.device, activations * rule.elementwise_cost)),
         "threads": config.threads or max(torch.get_num_threads() // processes, 1),

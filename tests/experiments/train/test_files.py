@@ -10,7 +10,7 @@ from pytorch_lightning.utilities import rank_zero_only
 from run_support import TINY, stopped, tiny_run, train_config
 
 from lightning_interventions.errors import InterventionError
-from lightning_interventions.experiments.train.formats import OUTPUT, without_credentials
+from lightning_interventions.experiments.train.formats import OUTPUT
 from lightning_interventions.experiments.train.run import train
 
 
@@ -89,13 +89,17 @@ def test_a_loggers_password_is_neither_stored_nor_shown(tmp_path, capsys):
     [
         ("https://ada:topaz@mirror.test:8443/c.tar.gz", "https://***@mirror.test:8443/***"),
         ("https://mirror.test/t/topaz/c.tar.gz?sig=topaz", "https://mirror.test/***"),
-        ("https://ada:to/paz@mirror.test/c.tar.gz", "***"),
-        ("ada:topaz@mirror.test/c.tar.gz", "***"),
+        ("https://ada:to/paz@mirror.test/c.tar.gz", "https://***@mirror.test/***"),
     ],
 )
 def test_only_a_mirrors_host_is_stored(url, stored):
     config = train_config(f"data.url='{url}'")
-    assert without_credentials(config.values())["data"]["url"] == stored and config.data.url == url
+    assert config.stored()["data"]["url"] == stored and config.data.url == url
+
+
+def test_a_url_without_a_scheme_is_refused_and_not_repeated():
+    with pytest.raises(InterventionError, match=r"^data\.url must begin with [^@]*$"):
+        train_config("data.url='ada:topaz@mirror.test/c.tar.gz'")
 
 
 def test_a_later_task_of_an_srun_keeps_its_metrics(tmp_path, monkeypatch):

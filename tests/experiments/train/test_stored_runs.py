@@ -27,21 +27,27 @@ RECORD = json.loads((STORED / "train" / "record.json").read_text())
 
 
 @pytest.fixture
-def stopped(tmp_path):
+def stored(request):
+    return STORED.with_name(getattr(request, "param", "v1")) / "train"
+
+
+@pytest.fixture
+def stopped(stored, tmp_path):
     """The stored run, as it was when a signal stopped it after 13 of its 20 batches."""
-    shutil.copy(STORED / "train" / "run.json", tmp_path)
+    shutil.copy(stored / "run.json", tmp_path)
     (checkpoint := tmp_path / "checkpoints" / "last.ckpt").parent.mkdir()
-    checkpoint.write_bytes(lzma.decompress((STORED / "train" / "last.ckpt.xz").read_bytes()))
+    checkpoint.write_bytes(lzma.decompress((stored / "last.ckpt.xz").read_bytes()))
     return checkpoint
 
 
-def test_a_checkpoint_resumes_to_its_record(stopped, tmp_path):
+@pytest.mark.parametrize("stored", ["v1", "v2"], indirect=True)
+def test_a_checkpoint_resumes_to_its_record(stored, stopped, tmp_path):
     record = tiny_run(tmp_path, *RUN)
     assert len(record["resumes"]) == 1
     assert record["test_loss"] == pytest.approx(RECORD["test_loss"], rel=0.02)  # processors round differently
     assert record["counters"] | {"peak_memory_bytes": 0} == RECORD["counters"] | {"peak_memory_bytes": 0}
     assert (record["sparsity"], record["optimizer_resets"]) == (RECORD["sparsity"], RECORD["optimizer_resets"])
-    before, after = ((folder / "metrics.csv").read_text().splitlines() for folder in (STORED / "train", tmp_path))
+    before, after = ((folder / "metrics.csv").read_text().splitlines() for folder in (stored, tmp_path))
     assert after[:4] == before[:4] and len(after) == len(before)
 
 
@@ -59,6 +65,13 @@ def test_a_record_is_read_and_reported(tmp_path):
     data = RECORD["data"] | {"split": None, "overlap": None, "pixel_range": None}
     assert tiny_run(tmp_path, *RUN) == RECORD | {"config": config, "data": data}
     assert RECORD["protocol_violations"][-1] in write_report(tmp_path).read_text()
+
+
+def test_a_version_2_record_is_read_and_reported(tmp_path):
+    shutil.copytree(STORED.with_name("v2") / "train", tmp_path, dirs_exist_ok=True)
+    record = tiny_run(tmp_path, *RUN)
+    assert record == json.loads((tmp_path / "record.json").read_text()) and record["format_version"] == 2
+    assert record["data"]["split"] in write_report(tmp_path).read_text()
 
 
 def test_a_checkpoints_callback_states_are_migrated(stopped):
