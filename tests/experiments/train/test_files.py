@@ -88,7 +88,7 @@ def test_a_loggers_password_is_neither_stored_nor_shown(tmp_path, capsys):
     ("url", "stored"),
     [
         ("https://ada:topaz@mirror.test:8443/c.tar.gz", "https://***@mirror.test:8443/***"),
-        ("https://mirror.test/t/topaz/c.tar.gz?sig=topaz", "https://mirror.test/***"),
+        ("https://mirror.test/t/topaz/c.tar.gz?sig=topaz", "https://mirror.test/***?sig=***"),
         ("https://ada:to/paz@mirror.test/c.tar.gz", "https://***@mirror.test/***"),
     ],
 )

@@ -8,7 +8,7 @@ from pytorch_lightning.callbacks import LambdaCallback
 from run_support import ROOT, RULES, TINY, tiny_run, train_config
 from torch._inductor import config as inductor_config
 
-from lightning_interventions.experiments.panel.thresholds import invariant_limits
+from lightning_interventions.experiments.panel.thresholds import thresholds
 from lightning_interventions.experiments.train.builders import build_callbacks, build_rule
 from lightning_interventions.experiments.train.protocol import INVARIANT_LIMITS, protocol_violations
 from lightning_interventions.experiments.train.run import train
@@ -66,7 +66,7 @@ def test_a_dynamic_runs_record_and_files(tmp_path):
     logits, labels = map(torch.cat, zip(*tested, strict=True))
     assert (len(labels), record["test_accuracy"]) == (40, (logits.argmax(1) == labels).sum().item() / 40)
     assert all(record["diagnostics"][name] <= limit for name, limit in INVARIANT_LIMITS.items())
-    assert invariant_limits() == INVARIANT_LIMITS
+    assert {name: thresholds()["clauses"][name]["at_most"] for name in INVARIANT_LIMITS} == INVARIANT_LIMITS
     assert record["diagnostics"]["audited_steps"] == 4  # steps 1, 8, 16 and 20
     assert [point["epoch"] for point in record["diagnostics"]["feedback_cosine_history"]] == [1, 2, 3, 4]
     expected = {"examples": 288, "neutral_observations": 288, "predictor_examples": 64}
