@@ -75,7 +75,7 @@ class Coordinator(Callback):
         self._last_fit: tuple[Any, dict[str, tuple[State, State]], dict[str, Tensor]] = (None, {}, {})
         # Callback hooks miss weights-only checkpoints, and may run before other callbacks' edits.
         wrap(trainer.strategy, "save_checkpoint", self._save)
-        wrap(trainer.strategy, "load_model_state_dict", self._load)
+        wrap(trainer.strategy, "load_model_state_dict", self.load_with_masks)
 
     @classmethod
     def of(cls, trainer: Any) -> "Coordinator":
@@ -147,7 +147,7 @@ class Coordinator(Callback):
 
     on_fit_start = on_validation_start = on_test_start = on_predict_start = _open
 
-    def _close(self, *_: Any, **__: Any) -> None:
+    def close(self, *_: Any, **__: Any) -> None:
         cleanup, self._cleanup, masks, self._masks = self._cleanup, None, self._masks, None
         self._is_enrolled, self.after_batch, self.before_evaluation_batch = False, [], []
         if masks is not None:
@@ -155,7 +155,7 @@ class Coordinator(Callback):
         if cleanup is not None:
             cleanup.close()
 
-    on_exception = teardown = _close
+    on_exception = teardown = close
 
     @override
     def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
@@ -305,7 +305,7 @@ class Coordinator(Callback):
         if "callbacks" in checkpoint and self.trainer.lightning_module is self.model:
             checkpoint[KEY] |= {"held_gradients": dict(self._held), "stale_metrics": dict(self.monitors.stale)}
 
-    def _load(self, load: Callable[..., None], checkpoint: dict[str, Any], *args: Any, **kwargs: Any) -> None:
+    def load_with_masks(self, load: Callable[..., None], checkpoint: dict[str, Any], *args: Any, **kwargs: Any) -> None:
         """Lightning loads the callbacks' states next, and skips those that the checkpoint lacks."""
         load_model(self.trainer.lightning_module, checkpoint, lambda: load(checkpoint, *args, **kwargs))
         suspend_averages_modulation(self.trainer)
@@ -327,8 +327,8 @@ class Coordinator(Callback):
         coordinator = cls.of(trainer)
         coordinator.enrol([each for each in trainer.callbacks if hasattr(each, "on_event")], "fit")
         drop_absent_modules(coordinator.model, parcel)
-        coordinator._load(lambda _: None, parcel)
+        coordinator.load_with_masks(lambda _: None, parcel)
         for each in coordinator.interventions:
             each.load_state_dict(parcel["callbacks"][each.state_key])
         close_idle_hook_points(coordinator.model)
-        coordinator._close()
+        coordinator.close()

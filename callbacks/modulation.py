@@ -50,24 +50,24 @@ class Modulation(Intervention):
         self.damping, self.activation = require_modulation(damping, activation), activation
         self.sites, self.exclude = as_patterns("sites", sites), as_patterns("exclude", exclude)
         self.delays_monitors = until is None
-        self._modules: list[nn.Module] = []
+        self.modulated: list[nn.Module] = []
         events = EventSchedule.parse(at, until, closes="always")
         super().__init__(events, damping=self.damping, activation=activation, sites=self.sites, exclude=self.exclude)
 
     @property
-    def _in_force(self) -> bool:
+    def is_in_force(self) -> bool:
         return "since" in self.state
 
     @override
     def attach(self, run: Coordinator, cleanup: ExitStack) -> None:
         found = hook_points(run, self.sites, self.exclude)
         open_for_modulation(run.model, found, self.activation)
-        self._modules = list(found.values())
-        cleanup.callback(self._modules.clear)
+        self.modulated = list(found.values())
+        cleanup.callback(self.modulated.clear)
         lasting = self.events.until is None
         # An evaluation has no steps, but time 0 has come. A model that arrives modulated is left as it is.
-        due = not run.fitting and lasting and self.events.at.value == 0 and not self._in_force
-        if due and (any(peer._in_force for peer in _peers(run)) or not modulations(run.model)):
+        due = not run.fitting and lasting and self.events.at.value == 0 and not self.is_in_force
+        if due and (any(peer.is_in_force for peer in _peers(run)) or not modulations(run.model)):
             self.state["since"] = 0
             self._apply(run)
 
@@ -85,12 +85,12 @@ class Modulation(Intervention):
 
     @override
     def metrics(self, totals: dict[str, float]) -> None:
-        totals["damping"] = totals.get("damping", 1.0) * (self.damping if self._in_force else 1.0)
+        totals["damping"] = totals.get("damping", 1.0) * (self.damping if self.is_in_force else 1.0)
 
     def _apply(self, run: Coordinator) -> None:
-        in_force = sorted((peer for peer in _peers(run) if peer._in_force), key=lambda peer: peer.state["since"])
-        for module in self._modules:
-            here = [peer for peer in in_force if module in peer._modules]
+        in_force = sorted((peer for peer in _peers(run) if peer.is_in_force), key=lambda peer: peer.state["since"])
+        for module in self.modulated:
+            here = [peer for peer in in_force if module in peer.modulated]
             activations = [peer.activation for peer in here if peer.activation is not None]
             set_modulation(
                 module,

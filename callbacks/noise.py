@@ -73,7 +73,7 @@ class NoiseSchedule(Intervention):
         self.schedule, self.evaluation = schedule, require_number("evaluation", evaluation)
         self.sites, self.exclude = as_patterns("sites", sites), as_patterns("exclude", exclude)
         self._unit: Unit = "ep" if interval == "epoch" else "step"
-        self._sources: list[NoiseSource] = []
+        self.sources: list[NoiseSource] = []
         ends: dict[str, Any] = {} if callable(schedule) else {"start": self.start, "end": self.end}
         events = EventSchedule.parse(at, until)
         super().__init__(
@@ -90,8 +90,8 @@ class NoiseSchedule(Intervention):
         if not run.fitting and not self.evaluation:
             return
         modules = hook_points(run, self.sites, self.exclude)
-        self._sources = list(cleanup.enter_context(noise_sources(run.model, modules)))
-        cleanup.callback(self._sources.clear)
+        self.sources = list(cleanup.enter_context(noise_sources(run.model, modules)))
+        cleanup.callback(self.sources.clear)
         run.after_batch.append(self._end)
         if self.evaluation:
             run.before_evaluation_batch.append(partial(self._begin, run, "evaluation"))
@@ -136,16 +136,16 @@ class NoiseSchedule(Intervention):
         # Another schedule matters only where it would add the very same draws to the same module.
         earlier = run.interventions[: run.interventions.index(self)]
         peers = [each for each in earlier if isinstance(each, NoiseSchedule) and each.run_seed == self.run_seed]
-        taken = [source.name for peer in peers if peer._level(stream) for source in peer._sources]
-        for source in self._sources:
+        taken = [source.name for peer in peers if peer.level_of(stream) for source in peer.sources]
+        for source in self.sources:
             index = taken.count(source.name)
-            source.begin(self._level(stream), self.run_seed, stream, index, run.trainer.global_rank, *position)
+            source.begin(self.level_of(stream), self.run_seed, stream, index, run.trainer.global_rank, *position)
 
-    def _level(self, stream: StreamName) -> float:
+    def level_of(self, stream: StreamName) -> float:
         return self.evaluation if stream == "evaluation" else self.sigma
 
     def _end(self) -> None:
-        for source in self._sources:
+        for source in self.sources:
             source.end()
 
     def _sigma(self, clock: Clock) -> float:

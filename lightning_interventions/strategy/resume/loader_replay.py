@@ -118,7 +118,7 @@ class LoaderReplay:
         if group.changeable and anchor.index in saved["fingerprints"] and one_batch(anchor):
             stream = StickyStream(group, fresh.states)
             if one_batch(replace(anchor, owners=[])):  # the same batch again, though it was given no state
-                if len(group.loaders) > 1 or getattr(group.loaders[0], "num_workers", 0):
+                if len(group.loaders) > 1 or getattr(group.loaders[0], "num_workers", 0) > 0:
                     return []
                 self.sticky_stream = stream
         return [anchor]
