@@ -4,9 +4,8 @@ from os import PathLike
 from pathlib import Path
 
 from lightning_interventions.errors import InterventionError
-
-from .common.command import load_command, output_in
-from .common.output_folder import OutputFolder
+from lightning_interventions.experiments.common.command import load_command, output_in
+from lightning_interventions.experiments.common.output_folder import OutputFolder
 
 
 def write_report(folder: str | PathLike[str], out: str | PathLike[str] | None = None) -> Path:

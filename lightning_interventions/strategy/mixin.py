@@ -20,15 +20,15 @@ from lightning_interventions._compat.wrapping import wrap
 from lightning_interventions.files import lock_folder
 from lightning_interventions.phases import Boundary, phases
 from lightning_interventions.reproducibility.determinism import deterministic_kernels
+from lightning_interventions.strategy.devices.hardware import Hardware
+from lightning_interventions.strategy.resume.checkpoint_choice import CheckpointChoice, Keyword
+from lightning_interventions.strategy.resume.experiment import Experiment
+from lightning_interventions.strategy.resume.fit import ResumableFit
+from lightning_interventions.strategy.resume.formats import CHECKPOINT_KEY, FORMAT_VERSION, strategy_part
+from lightning_interventions.strategy.resume.last_checkpoint import LastCheckpoint
+from lightning_interventions.strategy.resume.signals import Interrupted, StopRequest
 
-from .devices.hardware import Hardware
 from .optimizer_resets import FreshStates
-from .resume.checkpoint_choice import CheckpointChoice, Keyword
-from .resume.experiment import Experiment
-from .resume.fit import ResumableFit
-from .resume.formats import CHECKPOINT_KEY, FORMAT_VERSION, strategy_part
-from .resume.last_checkpoint import LastCheckpoint
-from .resume.signals import Interrupted, StopRequest
 
 if TYPE_CHECKING:
     _Strategy = Any

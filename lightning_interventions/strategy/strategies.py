@@ -19,11 +19,11 @@ from lightning_interventions._compat.strategy_setup import CompletedByTrainer, r
 from lightning_interventions.arguments import require_choice, require_number
 from lightning_interventions.errors import InterventionError, UnsupportedVersionError
 from lightning_interventions.phases import Boundary
+from lightning_interventions.strategy.devices.hardware import Hardware, claim_hardware, visible_gpu
+from lightning_interventions.strategy.devices.policy import PROTOCOL_POLICY, DevicePolicy
+from lightning_interventions.strategy.resume.checkpoint_io import AtomicCheckpointIO
 
-from .devices.hardware import Hardware, claim_hardware, visible_gpu
-from .devices.policy import PROTOCOL_POLICY, DevicePolicy
 from .mixin import Options, StrategyMixin
-from .resume.checkpoint_io import AtomicCheckpointIO
 
 
 class DDPOptions(TypedDict, total=False):

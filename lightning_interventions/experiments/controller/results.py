@@ -67,4 +67,4 @@ FIT_FOLDERS = "fits/*-seed[0-9]*"
 FIRST_RELEASE_FIT_FOLDERS = f"fits/{'[0-9a-f]' * 8}/*-seed[0-9]*"
 
 
-OUTPUT = CommandOutput("controller", page=f"{__package__}.page", marker=RESULTS)
+OUTPUT = CommandOutput("controller", page=f"{__package__}.report.page", marker=RESULTS)

@@ -14,6 +14,7 @@ from lightning_interventions.experiments.common.provenance import source_revisio
 from lightning_interventions.experiments.common.report_files import PAGE
 from lightning_interventions.experiments.common.stored import Content, reading
 from lightning_interventions.experiments.common.trainer import build_trainer
+from lightning_interventions.experiments.controller.report.page import summary
 from lightning_interventions.machine_repair.learned.controller import Controller
 from lightning_interventions.machine_repair.learned.gates import MAX_PARAMETERS, GateResult, check_gates, require_passed
 from lightning_interventions.machine_repair.learned.module import ControllerModule
@@ -26,7 +27,6 @@ from lightning_interventions.strategy.devices.hardware import Hardware
 from .baselines import baseline_scores
 from .config import CasesConfig, ControllerConfig
 from .memory import require_enough_memory
-from .page import summary
 from .results import FIRST_RELEASE_FIT_FOLDERS, FIT, FIT_FOLDERS, OUTPUT, RESULTS, START
 
 GRID = ("seed", "arms")  # a fit does not depend on which others there are

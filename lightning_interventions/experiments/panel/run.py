@@ -9,6 +9,7 @@ from lightning_interventions.errors import EXIT_FAILED
 from lightning_interventions.experiments.common.command import CommandOutput, Outcome
 from lightning_interventions.experiments.common.output_folder import OutputFolder
 from lightning_interventions.experiments.common.provenance import source_revision
+from lightning_interventions.experiments.panel.report.gate_text import gate_text
 from lightning_interventions.experiments.sweep.sweep import Job, Sweep
 from lightning_interventions.experiments.train.command import run as train_job
 from lightning_interventions.experiments.train.config import TrainConfig
@@ -20,7 +21,6 @@ from .formats import GATE, MANIFEST
 from .gate import EXIT_STATUSES, judge
 from .grid import Position
 from .manifest import RUNS, PanelManifest, note_ending
-from .report.gate_text import gate_text
 from .setup import Panel, open_panel, require_revision
 
 

@@ -20,9 +20,9 @@ def _run(config: QuantumConfig) -> Outcome:
     from lightning_interventions.experiments.common.identity import changes
     from lightning_interventions.experiments.common.provenance import source_revision
     from lightning_interventions.experiments.common.stored import reading
+    from lightning_interventions.experiments.quantum.report.text import summary
 
     from .problem import build_problem
-    from .report.text import summary
     from .results import read_results
     from .run import compute_results
     from .study import Study

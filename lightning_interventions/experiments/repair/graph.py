@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from lightning_interventions.experiments.common.stored import Content
-
-from .report.text import shown
+from lightning_interventions.experiments.repair.report.text import shown
 
 MAX_DRAWN_CANDIDATES = 3
 COLOURS = {

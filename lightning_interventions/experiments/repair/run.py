@@ -15,6 +15,7 @@ from lightning_interventions.experiments.common.identity import folder_name
 from lightning_interventions.experiments.common.output_folder import OutputFolder
 from lightning_interventions.experiments.common.report_files import PAGE
 from lightning_interventions.experiments.common.stored import Content, DamagedFileError
+from lightning_interventions.experiments.repair.report.text import MAX_LISTED, listed, summary
 from lightning_interventions.files import json_digest
 from lightning_interventions.machine_repair.account import AccountBuilder
 from lightning_interventions.machine_repair.files.json_document import Document
@@ -26,7 +27,6 @@ from lightning_interventions.machine_repair.traces import Traces
 from lightning_interventions.memory import available_memory, require_memory
 
 from .graph import as_dot
-from .report.text import MAX_LISTED, listed, summary
 from .results import GRAPH, MACHINE, OUTPUT, RESULTS, as_lines
 
 MIN_SECONDS_TO_EXPLAIN = 2.0

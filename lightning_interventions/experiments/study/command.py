@@ -7,7 +7,8 @@ from .results import OUTPUT
 
 
 def _run(config: StudyConfig) -> None:
-    from .report.summary import summary
+    from lightning_interventions.experiments.study.report.summary import summary
+
     from .run import study
     from .tasks import configured_task
 

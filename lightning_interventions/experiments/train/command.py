@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from lightning_interventions.console import is_first_rank, quiet_lightning
 from lightning_interventions.experiments.common.command import Command, Outcome
+from lightning_interventions.experiments.train.report.summary import summary
 
 from .config import TrainConfig
 from .formats import OUTPUT, RECORD
-from .summary import summary
 
 
 def run(config: TrainConfig, before_record: Callable[[], None] = lambda: None) -> Outcome:

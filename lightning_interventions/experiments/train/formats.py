@@ -73,5 +73,5 @@ def migrate_checkpoint(checkpoint: dict[str, Any]) -> dict[str, Any]:
 
 
 OUTPUT = CommandOutput(
-    "train", page=f"{__package__}.page", marker=MANIFEST, files=(RECORD.name, CHECKPOINT, METRICS, TENSORBOARD)
+    "train", page=f"{__package__}.report.page", marker=MANIFEST, files=(RECORD.name, CHECKPOINT, METRICS, TENSORBOARD)
 )

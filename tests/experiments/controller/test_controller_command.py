@@ -10,7 +10,7 @@ from repair_support import STORED, set_free_memory
 from lightning_interventions.cli import main
 from lightning_interventions.errors import InterventionError, NewerFormatError
 from lightning_interventions.experiments.controller import run
-from lightning_interventions.experiments.controller.page import summary
+from lightning_interventions.experiments.controller.report.page import summary
 from lightning_interventions.experiments.controller.results import OUTPUT, RESULTS
 from lightning_interventions.machine_repair.learned import ControllerModule
 from lightning_interventions.machine_repair.learned.gates import GateResult

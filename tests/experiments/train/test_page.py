@@ -3,7 +3,7 @@ import csv
 import pytest
 from run_support import tiny_run
 
-from lightning_interventions.experiments.train import page as run_page
+from lightning_interventions.experiments.train.report import page as run_page
 from lightning_interventions.report import write_report
 from lightning_interventions.report.blocks import Figure
 

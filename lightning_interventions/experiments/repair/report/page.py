@@ -7,17 +7,7 @@ from lightning_interventions.experiments.common.stored import Content
 from lightning_interventions.experiments.repair.results import RESULTS
 from lightning_interventions.report.blocks import Block, Heading, Page, Table, Text
 
-from .text import (
-    as_changes,
-    changes_table,
-    listed,
-    notes,
-    open_table,
-    shown,
-    symbol,
-    unchanged_table,
-    verdict,
-)
+from .text import as_changes, changes_table, listed, notes, open_table, shown, symbol, unchanged_table, verdict
 
 
 def page(folder: Path) -> Page:

@@ -4,8 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning_interventions.console import duration
-
-from .protocol import INVARIANT_LIMITS
+from lightning_interventions.experiments.train.protocol import INVARIANT_LIMITS
 
 
 def summary(record: dict[str, Any], folder: Path) -> str:

@@ -1,29 +1,15 @@
 """The page of a controller comparison."""
 
-import math
 from pathlib import Path
 from statistics import fmean
 
 from lightning_interventions.experiments.common.stored import Content, reading
-from lightning_interventions.report.blocks import Block, Cell, Figure, Heading, Page, Table, Text, Verdict
-from lightning_interventions.report.drawing import COLOURS, new_figure
+from lightning_interventions.experiments.controller.results import RESULTS
+from lightning_interventions.report.blocks import Block, Cell, Heading, Page, Table, Text, Verdict
 from lightning_interventions.report.tables import as_text
 
-from .results import RESULTS
-
-LABELS = {
-    "solver": "solver (the ceiling)",
-    "search": "non-learned search",
-    "gradient": "gradient of agreement",
-    "log_gradient": "gradient of likelihood",
-    "full": "controller",
-    "shuffled": "shuffled control",
-    "one_step": "one-step",
-    "commutative": "commutative",
-    "unsigned": "unsigned",
-    "fixed_cycle": "fixed-cycle",
-    "widened": "widened",
-}
+from .contenders import LABELS, by_contender
+from .figures import exact_repairs
 
 
 def page(folder: Path) -> Page:
@@ -31,7 +17,7 @@ def page(folder: Path) -> Page:
     gates = [(gate["claim"], "pass" if gate["passed"] else "fail") for gate in stored["gates"]]
     recovered = [(LABELS[name], _recovered(stored, name)) for name in stored["deep_faults"]]
     receipt = [(name.replace("_", " "), count) for name, count in stored["receipt"].items()]
-    blocks: list[Block] = [Verdict(_verdict(stored)), *map(Text, _notes(stored)), _figure(stored)]
+    blocks: list[Block] = [Verdict(_verdict(stored)), *map(Text, _notes(stored)), exact_repairs(stored)]
     for name in ("unseen", "larger"):
         blocks += [Heading(f"{name.capitalize()} machines"), _table(stored, name)]
     blocks += [
@@ -58,17 +44,8 @@ def _recovered(stored: Content, name: str) -> int:
     return round(stored["deep_faults"][name]["exact"] * stored["config"]["gates.deep_faults"])
 
 
-def _by_contender(stored: Content, test: str, metric: str = "exact") -> dict[str, list[float]]:
-    """Each contender's scores, in the order of the seeds."""
-    scores: dict[str, list[float]] = {}
-    for result in stored["results"]:
-        value = result["scores"][test][metric]
-        scores.setdefault(result["contender"], []).append(math.nan if value is None else value)
-    return scores
-
-
 def _verdict(stored: Content) -> str:
-    exact = _by_contender(stored, "unseen")
+    exact = by_contender(stored, "unseen")
     del exact["solver"]
     best = max(exact, key=lambda name: fmean(exact[name]))
     sentence = f"Apart from the solver, the best score on unseen machines is {fmean(exact[best]):.1%} ({LABELS[best]})."
@@ -97,10 +74,10 @@ def _table(stored: Content, test: str) -> Table:
         "blind_null": ("blind row null", ".1%"),
         "blind_excess": ("blind row over chance", "+.3f"),
     }
-    others = [_by_contender(stored, test, metric) for metric in metrics]
+    others = [by_contender(stored, test, metric) for metric in metrics]
     rows: list[list[Cell]] = [
         [LABELS[name], fmean(exact), *exact, *(fmean(scores[name]) for scores in others)]
-        for name, exact in _by_contender(stored, test).items()
+        for name, exact in by_contender(stored, test).items()
     ]
     headings, formats = zip(*metrics.values(), strict=True)
     count, states, faults, withheld, traces = (
@@ -109,16 +86,3 @@ def _table(stored: Content, test: str) -> Table:
     caption = f"{count} machines a seed: {states} states, {faults} deep faults, {withheld} withheld, {traces} traces."
     header = ("contender", "exact", *(f"seed {seed}" for seed in config["seed"]), *headings)
     return Table(test, header, rows, ("", *[".1%"] * (1 + len(config["seed"])), *formats), caption)
-
-
-def _figure(stored: Content) -> Figure:
-    figure, panels = new_figure(2, sharey=True)
-    for axes, test in zip(panels, ("unseen", "larger"), strict=True):
-        for place, (name, exact) in enumerate((scores := _by_contender(stored, test)).items()):
-            colour = COLOURS[0] if name in stored["config"]["arms"] else COLOURS[-1]
-            axes.barh(place, 100 * fmean(exact), color=colour, alpha=0.35)
-            axes.plot([100 * each for each in exact], [place] * len(exact), "o", color=colour, clip_on=False)
-        axes.set_yticks(range(len(scores)), [LABELS[name] for name in scores])
-        axes.set(xlim=(0, 100), xlabel="repaired exactly (%)", title=f"{stored['config'][f'{test}.states']} states")
-    panels[0].invert_yaxis()
-    return Figure("exact_repairs", figure, "Bars are means and dots are seeds. Fitted arms are blue.")

@@ -1,0 +1,1 @@
+"""The controller command's results as text, tables and a page."""

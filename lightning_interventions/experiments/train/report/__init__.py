@@ -1,0 +1,1 @@
+"""The train command's results as text, tables and a page."""

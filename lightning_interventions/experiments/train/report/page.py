@@ -1,0 +1,56 @@
+"""The page of one training run, ended or not: its curves and diagnostics."""
+
+import csv
+from pathlib import Path
+from typing import Any
+
+from lightning_interventions.console import duration
+from lightning_interventions.errors import InterventionError
+from lightning_interventions.experiments.train.config import TrainConfig
+from lightning_interventions.experiments.train.formats import MANIFEST, METRICS, RECORD
+from lightning_interventions.report.blocks import Heading, Page, Table, Text, Verdict
+
+from .figures import curves_along, figures
+
+
+def page(folder: Path) -> Page:
+    has_ended = (folder / RECORD.name).exists()
+    run = MANIFEST.read(folder)
+    if has_ended:
+        manifest, run = run, RECORD.read(folder)
+        if TrainConfig.identity_of(run["config"]) != TrainConfig.identity_of(manifest["config"]):
+            raise InterventionError(f"{folder / RECORD.name} is from another run than {MANIFEST.name}: move it away.")
+    config, rows = run["config"], _rows(folder / METRICS)
+    blocks = [_verdict(run, rows), Text(_data_text(run["data"])), *figures(rows)]
+    if has_ended:
+        diagnostics = [(name, value) for name, value in run["diagnostics"].items() if not isinstance(value, list)]
+        blocks += [Heading("Diagnostics"), Table("diagnostics", ("diagnostic", "value"), diagnostics)]
+        blocks += [Heading("Costs"), Table("counters", ("counter", "value"), list(run["counters"].items()), ("", ","))]
+        if departures := [(sentence,) for sentence in run["protocol_violations"]]:
+            blocks += [Heading("Departures from the protocol"), Table("departures", ("departure",), departures)]
+    title = f"{config['method']['name']}, ResNet-{config['depth']}, seed {config['seed']}, on {config['data']['name']}"
+    return Page(title, blocks)
+
+
+def _verdict(run: dict[str, Any], rows: list[dict[str, str]]) -> Verdict:
+    epochs = run["config"]["epochs"]
+    if "status" not in run:
+        return Verdict(
+            f"Not finished: {len(curves_along(rows, 'epoch')['train/loss'][0])} of {epochs} epochs are logged."
+        )
+    if run["status"] == "diverged":
+        return Verdict(f"Diverged. {run['reason']}", "bad")
+    tested = f"Test accuracy {run['test_accuracy']:.4f} on {run['data']['test_images']:,} images"
+    return Verdict(f"{tested}, after {epochs} epochs and {duration(run['wall_seconds'])}.", "good")
+
+
+def _data_text(data: dict[str, Any]) -> str:
+    text = f"{data['train_images']:,} training and {data['test_images']:,} test images."
+    if data["overlap"] is None:  # the first release did not look
+        return text
+    return f"{text} {data['split']} Test images that are also training images: {data['overlap']:,}."
+
+
+def _rows(path: Path) -> list[dict[str, str]]:
+    text = path.read_text(encoding="utf-8-sig") if path.exists() else ""
+    return list(csv.DictReader(text.split("\n")[:-1]))  # a run in progress may be part-way through its last line
