@@ -1,11 +1,13 @@
 """Keeps credentials out of whatever is stored or shown. Everything of that kind passes through `redact`."""
 
 import hashlib
+import json
 import re
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import quote, quote_plus, unquote
 
 Value = TypeVar("Value")
 
@@ -25,6 +27,12 @@ _URL = re.compile(
     r"(?<=\w://)(?:(?P<user>[^\s/:]+:(?!\d+[/?])[^\s,'\"]*|[^\s/]*)@)?"  # people do not escape a `/` in a password
     r"(?P<place>[^\s?]*)(?P<query>\?[^\s'\"]*[^\s'\".,:;)\]])?"
 )
+# One `name=value` or `name: value` within a longer text, such as a connection string or a header.
+_SETTING = re.compile(
+    r"""(?<![^\s;,{'"])(?<!\$\{)(?P<before>(?P<name>[\w-]+)['"]?\s*[=:]\s*(?P<quote>['"])?)"""
+    r"(?P<value>(?(quote)(?:\\.|(?!(?P=quote)).)*|(?:\{[^}]*\}|.+?(?=[;&]\s*(?:[A-Z]\w* )*\w+=|[\s,]\w+\s*=|;?$))))",
+    re.MULTILINE,
+)
 
 # What this process has met: (kind, value). A kind is one of the two below, or the key that took an environment value.
 _known: set[tuple[str, str]] = set()
@@ -38,8 +46,9 @@ def redact(value: Value) -> Value:
 
     - a URL's password or token, the values of its query and, under a key such as `url`, its path;
     - a value whose key or environment variable says so, such as `api_key` or `HF_TOKEN`;
+    - such a value within an argument of an object with a `_target_`, as in `host=db password=...`;
     - text that an object with a `_target_` takes from the environment, unless it is a path;
-    - any of those that this process has met, wherever it appears again.
+    - any of those that this process has met, wherever it appears again, even stripped, escaped or URL-quoted.
 
     Where a hidden value may be an ordinary setting that affects the result, `***` is followed by a slow hash of it,
     so that two such runs still differ. Do not pass users' data, whose keys may be called anything.
@@ -98,6 +107,8 @@ def _redacted(value: Any, keys: tuple[str, ...] = (), start: int | None = None) 
     if is_argument and ((name, value) in _known or _is_credential(name, value)) and not _is_path(value):
         return _hide(value, _POSSIBLE, affects_result)
     value = _URL.sub(lambda url: _without_credentials(url, affects_result, bool(_URL_NAME.search(name))), value)
+    if is_argument and not _is_path(value):
+        value = _SETTING.sub(lambda it: it["before"] + _redacted(it["value"], (*keys, it["name"]), start), value)
     # An ordinary key keeps its value, even if a logger took the same one from the environment or has it as a password.
     kinds = (_CERTAIN, _POSSIBLE) if is_argument or not keys else (_CERTAIN,)
     for secret in sorted((secret for kind, secret in tuple(_known) if kind in kinds), key=len, reverse=True):
@@ -143,8 +154,18 @@ def _hide(secret: str, kind: str, affects_result: bool = False) -> str:
     if re.fullmatch(r"\*\*\*([0-9a-f]{8})?", secret):
         return secret
     if len(secret) >= MIN_LENGTH_IN_TEXT and (kind == _CERTAIN or _looks_random(secret)):
-        _known.add((kind, secret))
+        _known.update((kind, spelling) for spelling in _spellings(secret))
     return HIDDEN + _slow_hash(secret) if affects_result and kind == _POSSIBLE else HIDDEN
+
+
+def _spellings(secret: str) -> set[str]:
+    """The forms in which an error message or a request may quote `secret`."""
+    found = {unquote(secret), " ".join(secret.split()), *filter(_looks_random, map(str.strip, secret.splitlines()))}
+    for text in (secret, secret.strip()):
+        raw = text.encode(errors="replace")
+        found |= {text, repr(text)[1:-1], json.dumps(text)[1:-1], repr(raw)[2:-1]}
+        found |= {repr(text.encode("latin-1", "replace"))[2:-1], quote(raw), quote(raw, safe=""), quote_plus(raw)}
+    return {spelling for spelling in found if len(spelling) >= MIN_LENGTH_IN_TEXT}
 
 
 @cache

@@ -1,4 +1,5 @@
 import json
+from urllib.parse import quote_plus
 
 import pytest
 
@@ -72,3 +73,32 @@ def test_a_credential_that_was_met_is_hidden_in_later_messages_but_changes_no_or
 )
 def test_an_override(override):
     assert "qq" not in redact_override(override) and redact_override(override).startswith(override.partition("=")[0])
+
+
+@pytest.mark.parametrize(
+    "key", ["zq7-garnet-1\n", " zq7-garnet-2\r\n", "zq7 garnet/é\\3+", "zq7-top-line\n4-garnet-line"]
+)
+@pytest.mark.parametrize(
+    "spell", [str.strip, repr, json.dumps, quote_plus, lambda key: repr(key.encode()), lambda key: key.split("\n")[0]]
+)
+def test_a_key_is_hidden_however_a_message_spells_it(key, spell):
+    note_variables({"BOARD_API_KEY": key})
+    shown = redact(f"Refused: {spell(key)}")
+    assert "garnet" not in shown and "zq7" not in shown and shown.startswith("Refused: ")
+
+
+@pytest.mark.parametrize(
+    ("text", "stored"),
+    [
+        ("host=db password=opal;1 port=5", "host=db password=*** port=5"),
+        ("host=db password = 'opal 2' port=5", "host=db password = '***' port=5"),
+        ("Server=db;Pwd={opal;x=3};User Id=ann", "Server=db;Pwd=***;User Id=ann"),
+        ("Name=lab;AccountKey=b3BhbG9wYWw0==;Port=5", "Name=lab;AccountKey=***;Port=5"),
+        ('{"user": "ann", "password": "opal5"}', '{"user": "ann", "password": "***"}'),
+        ("Authorization: Bearer opal6", "Authorization: ***"),
+        ("pad_token=0 lr=0.1, note: ${secret:name}", "pad_token=0 lr=0.1, note: ${secret:name}"),
+    ],
+)
+def test_a_credential_within_an_argument(text, stored):
+    config = redact({"logger": {"mine": {"_target_": "my.Logger", "connection": text}}})
+    assert config["logger"]["mine"]["connection"] == stored and redact(config) == config
