@@ -8,17 +8,22 @@ from PIL import Image, ImageFile, ImageOps
 
 PixelRange = tuple[float, float]
 FULL_SCALES = (1, 2**8 - 1, 2**10 - 1, 2**12 - 1, 2**14 - 1, 2**16 - 1)
+GREY_AND_ALPHA = "LA;16B"
 OTHER_BYTE = {";16B": ";16L", ";16L": ";16B", ";16N": ";16B" if sys.byteorder == "little" else ";16L"}
 
 
 def is_deep(file: ImageFile.ImageFile) -> bool:
     """Ask before the file is loaded."""
-    return file.mode.startswith(("I", "F")) or _is_deep_colour(file)
+    return file.mode.startswith(("I", "F")) or _is_deep_colour(file) or _raw_mode(file) == GREY_AND_ALPHA
 
 
 def read_samples(path: str) -> tuple[np.ndarray, np.ndarray | None]:
     """A deep image's stored values, upright, and its 8-bit alpha channel if it has one."""
     with Image.open(path) as file:
+        if _raw_mode(file) == GREY_AND_ALPHA:  # read as 8-bit RGBA, a pixel gives its four bytes
+            file.tile = [type(tile)(*tile[:3], "RGBA") for tile in file.tile]
+            parts = np.asarray(ImageOps.exif_transpose(file))
+            return parts[..., 0].astype(np.uint16) << 8 | parts[..., 1], parts[..., 2]
         is_colour = _is_deep_colour(file)
         samples = np.asarray(ImageOps.exif_transpose(file))
     if not is_colour:
@@ -51,11 +56,16 @@ def to_8_bits(path: str, pixel_range: PixelRange) -> Image.Image:
 
 
 def _is_deep_colour(file: ImageFile.ImageFile) -> bool:
-    if file.format not in ("PNG", "TIFF") or not file.tile:
-        return False
-    args = file.tile[0].args
-    raw_mode = str(args[0] if isinstance(args, tuple) else args)
+    raw_mode = _raw_mode(file)
     return raw_mode.startswith("RGB") and raw_mode[-4:] in OTHER_BYTE
+
+
+def _raw_mode(file: ImageFile.ImageFile) -> str:
+    """Pillow's name for the way that a PNG or TIFF file stores its pixels."""
+    if file.format not in ("PNG", "TIFF") or not file.tile:
+        return ""
+    args = file.tile[0].args
+    return str(args[0] if isinstance(args, tuple) else args)
 
 
 def _other_byte(args: tuple | str | None) -> tuple | str:

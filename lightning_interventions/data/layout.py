@@ -32,6 +32,8 @@ def find_layout(root: Path) -> Layout:
         raise InterventionError(f"There is no folder {root}: {EXPECTED}.")
     folders = subfolders(root)
     train, test, val = (_find_split(folders, split) for split in SPLIT_NAMES)
+    if train is None and sum(folder.name.lower().endswith("valid") for folder in folders) > 1:
+        val = None  # beside invalid/ or not_valid/, valid/ is a class
     held_out = next((folder for folder in (test, val) if folder and subfolders(folder)), test or val)
     if held_out is None:
         # A `train` that holds images and no folders is a class, as among vehicles.
@@ -44,7 +46,10 @@ def find_layout(root: Path) -> Layout:
             )
         return _split(train, f"each class in {train.name}/")
     if train is None:
-        raise InterventionError(f"{root} has {held_out.name}/ but no train/: {EXPECTED}.")
+        raise InterventionError(
+            f"{root} has {held_out.name}/ but no train/: {EXPECTED}. "
+            f"If {held_out.name}/ is a class, move all the class folders into a new train/."
+        )
 
     train_classes, test_classes = _training_classes(train), list_classes(held_out)
     if unknown := [name for name, paths in test_classes.items() if paths and name not in train_classes]:

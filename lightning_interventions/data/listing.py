@@ -11,7 +11,9 @@ from lightning_interventions.console import counted, logger
 from lightning_interventions.errors import InterventionError
 
 SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
-SYSTEM_NAMES = {"__macosx", "@eadir", "thumbs.db", "desktop.ini"}
+SYSTEM_NAMES = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "lost+found", "thumbs.db", "desktop.ini"}
+LOG_FOLDERS = {"lightning_logs", "mlruns", "multirun", "outputs", "wandb"}
+OUTPUT_MARKS = (".interventions-files", ".interventions.lock")
 
 Classes = dict[str, list[str]]
 """The image paths of each class."""
@@ -20,9 +22,9 @@ Names = tuple[str, ...]
 
 
 def subfolders(folder: Path) -> list[Path]:
-    """The visible folders in `folder`, less links that lead back to it."""
+    """The visible folders in `folder`, less programs' output and links that lead back to it."""
     found = (Path(entry) for entry in _entries(folder) if os.path.isdir(entry))  # noqa: PTH112 (it never raises)
-    return [path for path in found if not folder.resolve().is_relative_to(path.resolve())]
+    return [path for path in found if not folder.resolve().is_relative_to(path.resolve()) and not _is_output(path)]
 
 
 def list_classes(folder: Path) -> Classes:
@@ -47,6 +49,8 @@ def list_classes(folder: Path) -> Classes:
             continue
         seen.add(real_path)
         if stat.S_ISDIR(status.st_mode):
+            if len(names) == 1 and _is_output(Path(path)):
+                continue
             classes.setdefault(names[0], [])
             add_entries(names, path, real_path)
         elif len(names) == 1 or not _is_image(path) or not stat.S_ISREG(status.st_mode):
@@ -66,6 +70,29 @@ def list_classes(folder: Path) -> Classes:
 def relative_name(path: str, folder: Path) -> str:
     """The same on every system, and wherever `folder` lies."""
     return _composed(Path(path).relative_to(folder).as_posix())
+
+
+def _is_output(folder: Path) -> bool:
+    """Whether a program made `folder`, as a run does in `runs/`. One that also holds the user's images is theirs."""
+    if os.path.lexists(folder / "pyvenv.cfg"):
+        return True
+    is_output = folder.name in LOG_FOLDERS or _is_marked(folder.parent)
+    for place, folders, files in os.walk(folder):
+        is_marked = _is_marked(Path(place))
+        is_output |= is_marked
+        if is_marked and Path(place) != folder:
+            folders.clear()
+        elif any(map(_is_image, files)) or any(_leads_out(Path(place, name), folder) for name in folders):
+            return False
+    return is_output
+
+
+def _is_marked(folder: Path) -> bool:
+    return any(os.path.lexists(folder / name) for name in OUTPUT_MARKS)
+
+
+def _leads_out(path: Path, folder: Path) -> bool:
+    return os.path.islink(path) and not path.resolve().is_relative_to(folder.resolve())  # noqa: PTH114 (never raises)
 
 
 def _entries(folder: str | Path) -> list[os.DirEntry[str]]:

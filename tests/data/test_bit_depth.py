@@ -24,7 +24,7 @@ def save_colour_png(path, values):
         return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
 
     rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in values)
-    header = struct.pack(">IIBBBBB", 16, 16, 16, {3: 2, 4: 6}[values.shape[2]], 0, 0, 0)
+    header = struct.pack(">IIBBBBB", 16, 16, 16, {2: 4, 3: 2, 4: 6}[values.shape[2]], 0, 0, 0)
     path.write_bytes(
         b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
     )
@@ -92,3 +92,9 @@ def test_a_pixel_that_is_no_number_is_named(tmp_path):
     save_grey(tmp_path / "oak/gap.tif", np.full((8, 8), np.nan, np.float32))
     with pytest.raises(InterventionError, match=r"gap\.tif .*NaN"):
         load_folder(tmp_path)
+
+
+def test_deep_grey_with_alpha_keeps_its_low_bits_and_its_transparency(tmp_path):
+    load(tmp_path, "png", save_colour_png, lambda values: np.dstack([3 * values, np.full((16, 16), 65535)]))
+    save_colour_png(tmp_path / "test/a/0.png", np.dstack([3 * RAMP, 0 * RAMP]))
+    assert (load_folder(tmp_path, size=16).test.pixels == 255).all()

@@ -7,6 +7,7 @@ from image_support import scene, write_scenes
 
 from lightning_interventions.data import load_folder
 from lightning_interventions.errors import InterventionError
+from lightning_interventions.experiments.common.output_folder import OutputFolder
 
 
 def write_splits(root, *names):
@@ -111,3 +112,23 @@ def test_links_to_images_elsewhere_are_followed(tmp_path):
     for path in store.glob("train/elm/*"):
         (tmp_path / "view/train/elm" / path.name).symlink_to(path)
     assert load_folder(tmp_path / "view").fingerprint == load_folder(store).fingerprint
+
+
+@pytest.mark.parametrize("splits", [("",), ("train",), ("train", "test")])
+def test_what_programs_wrote_among_the_images_changes_nothing(tmp_path, splits):
+    clean = load_folder(write_splits(tmp_path, *splits))
+    for out in ("runs/first", "runs/sweeps/today", "results", f"{splits[0]}/results"):
+        OutputFolder(tmp_path / out.lstrip("/")).write("checkpoints/last.ckpt", b"")
+    for name in ("__pycache__/a.pyc", "lightning_logs/version_0/a", "env/pyvenv.cfg", "env/a.png", "runs/first/a.png"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    assert load_folder(tmp_path).record() == clean.record()
+    for out in (tmp_path, tmp_path / splits[0] / "elm"):
+        OutputFolder(out).write("figures/training.svg", b"")
+    assert load_folder(tmp_path).record() == clean.record()
+
+
+def test_valid_is_a_class_beside_its_opposite_and_unclear_otherwise(tmp_path):
+    assert load_folder(write_scenes(tmp_path / "a", classes=("Valid", "Not_Valid"))).classes == ["Not_Valid", "Valid"]
+    with pytest.raises(InterventionError, match="If valid/ is a class, move"):
+        load_folder(write_scenes(tmp_path / "b", classes=("elm", "oak", "valid")))
