@@ -40,6 +40,8 @@ def _run(arguments: list[str]) -> int:
 
 
 def _print_traceback(*exception: Any) -> None:
+    from lightning_interventions.errors import EXIT_ERROR
     from lightning_interventions.experiments.common.terminal import SafeStream
 
     SafeStream(sys.stderr).write("".join(traceback.format_exception(*exception)))
+    sys.exit(EXIT_ERROR)  # Python's own status, 1, would read as a diverged run or a failed gate

@@ -3,6 +3,8 @@
 import pytest
 from cli_support import jobs, run_main
 
+from lightning_interventions.errors import InterventionError
+
 BODY = "defaults:\n  - override /data: digits\nepochs: 7 # époques\n"
 
 
@@ -81,3 +83,36 @@ def test_a_recipe_may_be_a_sweep_and_may_ask_hydra(tmp_path):
     text = "hydra:\n  mode: MULTIRUN\n  sweeper:\n    params:\n      seed: 3,4\ndata:\n  root: ${hydra:runtime.cwd}\n"
     configs = jobs(*save(tmp_path, text), "experiment=own")
     assert [(config.seed, config.data.root) for config in configs] == [(3, str(tmp_path)), (4, str(tmp_path))]
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("method/dfa.yml", ["method=dfa"]),
+        ("method/dfa.yaml", ["-m", "method=kp,dfa"]),
+        ("callbacks/noise.yaml", ["callbacks=[rigl,noise]"]),
+        ("logger/csv.yaml", ["--cfg", "job"]),
+    ],
+)
+def test_a_file_that_one_of_ours_would_hide_is_refused(tmp_path, name, arguments):
+    with pytest.raises(InterventionError, match=f"é/{name} has the same name"):
+        jobs(*save(tmp_path, "name: mine\n", name), *arguments)
+
+
+def test_such_a_file_does_no_harm_while_it_is_not_chosen(tmp_path):
+    assert jobs(*save(tmp_path, "name: mine\n", "method/dfa.yaml"), "method=kp")[0].method.name == "kp"
+
+
+@pytest.mark.parametrize("group", ["logger", "callbacks"])
+def test_an_object_without_a_name_is_told_how_to_get_one(tmp_path, group):
+    with pytest.raises(InterventionError, match=rf"indent `_target_`.* {group}\.mine\._target_"):
+        jobs(*save(tmp_path, "size: 3\n_target_: my.Thing\n", f"{group}/own.yaml"), f"{group}=own")
+
+
+@pytest.mark.parametrize("arguments", [[], ["-m", "seed=1,2"]])
+def test_an_unset_variable_is_named_with_its_key(tmp_path, capsys, arguments):
+    folder = save(tmp_path, "db:\n  _target_: my.Logger\n  token: ${oc.env:UNSET_TOKEN}\n", "logger/own.yaml")
+    assert run_main("train", *folder, "logger=own", *arguments) == 2
+    assert capsys.readouterr().err == (
+        "error: The config reads the environment variable UNSET_TOKEN (in logger.db.token), which is not set.\n"
+    )

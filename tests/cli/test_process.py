@@ -91,7 +91,8 @@ def test_a_bug_keeps_its_traceback_but_not_a_credential_in_it(run_job, monkeypat
     monkeypatch.setattr(sys, "excepthook", sys.excepthook)
     with pytest.raises(KeyError) as bug:
         run_job(lambda: {}["tiger-" + "271828"], "logger=wandb", "+logger.wandb.api_key=tiger-271828")
-    sys.excepthook(bug.type, bug.value, bug.tb)
+    with pytest.raises(SystemExit, match="2"):
+        sys.excepthook(bug.type, bug.value, bug.tb)
     assert capsys.readouterr().err.endswith("KeyError: '***'\n")
 
 

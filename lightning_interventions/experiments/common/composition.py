@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from lightning_interventions.errors import InterventionError
 from lightning_interventions.redaction import redact_override
 
 from .command import COMMAND_NAMES, Command, load_command
-from .config_folder import ConfigFolder
+from .config_folder import ConfigFolder, config_file
 from .hydra_values import CONFIG_PACKAGE, literal, resolved
 
 
@@ -34,9 +35,11 @@ class Composer:
         with initialize_config_module(CONFIG_PACKAGE, job_name=command.name, version_base="1.3"):
             self.loader = GlobalHydra.instance().config_loader()
         Plugins.instance().register(ConfigFolder)
+        self._folders = [Path(str(files(CONFIG_PACKAGE)))]
         with self.explaining_errors():
             self._search_path = [self._search_path_override(folders, self.parse(overrides))]
             overrides = [each for each in overrides if not each.startswith("hydra.searchpath=")]
+            self._require_no_hidden_file(overrides)
             self.main = self._compose(overrides)
         self.overrides = [each for each in overrides if not re.match(r"[+~]*hydra[./]", each)]
 
@@ -52,6 +55,7 @@ class Composer:
     def job_config(self, overrides: Sequence[str]) -> Any:
         """The config of one job of a sweep."""
         with self.explaining_errors():
+            self._require_no_hidden_file(overrides)
             return self._typed(self.loader.load_sweep_config(self.main, list(overrides)))
 
     def parse(self, overrides: Sequence[str]) -> list[Override]:
@@ -86,14 +90,26 @@ class Composer:
             )
         return self.command.config.parse(values)
 
-    @staticmethod
-    def _search_path_override(folders: Sequence[str], overrides: list[Override]) -> str:
+    def _require_no_hidden_file(self, overrides: Sequence[str]) -> None:
+        """Of several files with one name, Hydra silently takes the first, and ours come before the user's."""
+        if len(self._folders) == 1:
+            return
+        used = self.loader.compute_defaults_list(self.config_name, [*self._search_path, *overrides], RunMode.MULTIRUN)
+        for default in used.defaults:
+            found = [file for folder in self._folders if (file := config_file(folder, str(default.config_path)))]
+            if hidden := [file for file in found[1:] if file.read_bytes() != found[0].read_bytes()]:
+                raise InterventionError(
+                    f"{hidden[0]} has the same name as {found[0]}, which would be used in its place: rename yours."
+                )
+
+    def _search_path_override(self, folders: Sequence[str], overrides: list[Override]) -> str:
         typed: list[Any] = [each.value() for each in overrides if each.key_or_group == "hydra.searchpath"]
         places = []
         for place in (*folders, *(getattr(each, "text", each) for entries in typed for each in entries)):
             if "://" not in (place := place.removeprefix("file://")):
                 if not (folder := Path(place).expanduser().absolute()).is_dir():
                     raise InterventionError(f"There is no folder {folder} of config files.")
+                self._folders.append(folder)
                 place = f"{ConfigFolder.scheme()}://{folder}"
             places.append(literal(place))
         return f"hydra.searchpath=[{','.join(places)}]"
@@ -110,6 +126,9 @@ class Composer:
         message = re.split("Config search path|The value of ", str(error))[0]  # the value may be a credential
         if match := re.match(r"Could not override '([^']+)'\.\s+(To append|No match)", message):
             return self._unknown_key(match[1])
+        message = re.sub(r"\n\s*full_key: (\S+)", r" (in \1)", message)
+        if match := re.search(r"Environment variable '([^']+)' not found\S*( \(in \S+\))?", message):
+            return f"The config reads the environment variable {match[1]}{match[2] or ''}, which is not set."
         if "Config group override" in message:
             return "A group, such as hardware or data, cannot be null: name one of its choices."
         if match := re.match(r"In '([^']+)'.*Cannot merge DictConfig with ListConfig", message, re.DOTALL):

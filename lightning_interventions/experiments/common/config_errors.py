@@ -35,6 +35,12 @@ def explain(error: ValidationError, schema: Schema, values: Any) -> str:
             schema = {"properties": {part: {"enum": list(tags)}}}
         if not isinstance(values, dict) or not {"properties", "additionalProperties"} & schema.keys():
             break  # the rest names an item of a list, or a member of a union
+        if "_target_" in values and isinstance(schema.get("additionalProperties"), dict):
+            group = ".".join(keys)
+            return (
+                f"{group} may hold several objects, so each needs a name: in its file, indent `_target_` and the "
+                f"arguments under a line such as `mine:`, which gives {group}.mine._target_."
+            )
         keys.append(str(part))
         known = schema.get("properties", {})
         if part not in values:

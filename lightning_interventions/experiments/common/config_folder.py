@@ -14,6 +14,11 @@ from lightning_interventions.errors import InterventionError
 SUFFIXES = (".yaml", ".yml")
 
 
+def config_file(folder: str | Path, config_path: str) -> Path | None:
+    names = [config_path] if config_path.endswith(SUFFIXES) else [config_path + suffix for suffix in SUFFIXES]
+    return next((file for name in names if (file := Path(folder, name)).is_file()), None)
+
+
 class ConfigFolder(ConfigSource):
     """Hydra's own source overlooks `# @package` after a byte-order mark, a `---` or another comment."""
 
@@ -22,7 +27,7 @@ class ConfigFolder(ConfigSource):
         return "folder"
 
     def load_config(self, config_path: str) -> ConfigResult:
-        file = self._file(config_path) or Path(self.path, config_path)
+        file = config_file(self.path, config_path) or Path(self.path, config_path)
         try:
             text = file.read_text(encoding="utf-8-sig")
             config = OmegaConf.load(io.StringIO(text))
@@ -42,11 +47,7 @@ class ConfigFolder(ConfigSource):
         return Path(self.path, config_path).is_dir()
 
     def is_config(self, config_path: str) -> bool:
-        return self._file(config_path) is not None
-
-    def _file(self, config_path: str) -> Path | None:
-        names = [config_path] if config_path.endswith(SUFFIXES) else [config_path + suffix for suffix in SUFFIXES]
-        return next((file for name in names if (file := Path(self.path, name)).is_file()), None)
+        return config_file(self.path, config_path) is not None
 
     def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
         entries = [entry for entry in Path(self.path, config_path).iterdir() if not entry.name.startswith(".")]

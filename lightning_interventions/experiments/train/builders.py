@@ -1,6 +1,8 @@
 """Builds a run's rule, callbacks, loggers and model from its config."""
 
 from dataclasses import replace
+from functools import partial
+from inspect import Parameter, signature
 from typing import Any
 
 import torch
@@ -55,10 +57,11 @@ def calibration_examples(config: TrainConfig, rule: Rule) -> int:
     return max(config.batch_size, rule.predictor_examples) if isinstance(rule, DynamicInnovation) else 2
 
 
-def _build(key: str, target: Target, kind: type, **arguments: Any) -> Any:
+def _build(key: str, target: Target, kind: type, **offered: Any) -> Any:
     """The object that `target` describes. Its own error may quote a credential, so that is not passed on."""
     try:
-        built = instantiate(target.values(), _partial_=True, _convert_="all")(**arguments)
+        make = instantiate(target.values(), _partial_=True, _convert_="all")
+        built = make(**{name: value for name, value in offered.items() if _is_open(make, name)})
     except InstantiationException:
         raise InterventionError(f"{key}: cannot import {target.target}; is its folder on PYTHONPATH?") from None
     except Exception as error:
@@ -67,3 +70,10 @@ def _build(key: str, target: Target, kind: type, **arguments: Any) -> Any:
     if not isinstance(built, kind):
         raise InterventionError(f"{key} must be a subclass of {kind.__name__}, and {type(built).__name__} is not.")
     return built
+
+
+def _is_open(make: partial[Any], argument: str) -> bool:
+    """Whether `make` takes this argument, and the config has not given it."""
+    taken = signature(make).parameters.values()
+    is_taken = any(each.name == argument or each.kind is Parameter.VAR_KEYWORD for each in taken)
+    return is_taken and argument not in make.keywords

@@ -1,5 +1,7 @@
 """The formats of what a run stores, and their migrations. Imports no torch."""
 
+import hashlib
+from pathlib import Path
 from typing import Any, Literal
 
 from typing_extensions import TypedDict
@@ -54,6 +56,15 @@ def _from_version_1(run: Content) -> Content:
 
 MANIFEST = JsonFormat("run.json", VERSION, _Manifest, {1: _from_version_1})
 RECORD = JsonFormat("record.json", VERSION, _Record, {1: _from_version_1}, "record_sha256", checksum_since=1)
+
+
+def metrics_text(folder: Path) -> str:
+    path = folder / METRICS
+    return path.read_text(encoding="utf-8-sig") if path.exists() else ""
+
+
+def metrics_checksum(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def migrate_checkpoint(checkpoint: dict[str, Any]) -> dict[str, Any]:

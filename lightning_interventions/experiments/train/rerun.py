@@ -5,6 +5,7 @@ from typing import Any
 
 from typing_extensions import override
 
+from lightning_interventions.checkpoints.reading import require_intact
 from lightning_interventions.console import logger
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.experiments.common.output_folder import OutputFolder
@@ -50,6 +51,8 @@ def earlier_run(folder: OutputFolder, config: TrainConfig, data: Content, source
             if "run" not in checkpoint:
                 folder.require_same(["train.py did not save its checkpoint"], "another run")
             earlier = checkpoint["run"] | {"resumes": manifest["resumes"]}
+        elif (folder.path / CHECKPOINT).exists():
+            require_intact(folder.path / CHECKPOINT)
         _require_same_run(folder, earlier, config, data)
         folder.require_same_source([earlier, *earlier["resumes"]][-1]["source"], source, config.resume)
     return earlier

@@ -30,7 +30,7 @@ from .config import TrainConfig
 from .costs import CostTracker
 from .diagnostics import RuleDiagnostics
 from .divergence import Diverged, DivergenceGuard
-from .formats import CHECKPOINT, MANIFEST, METRICS, OUTPUT, RECORD, TENSORBOARD
+from .formats import CHECKPOINT, MANIFEST, METRICS, OUTPUT, RECORD, TENSORBOARD, metrics_checksum, metrics_text
 from .memory import require_run_fits
 from .metrics_file import MetricsFile
 from .record import make_manifest, make_record
@@ -87,7 +87,9 @@ def train(
             except torch.OutOfMemoryError as error:
                 raise InterventionError(f"{hardware} ran out of memory: lower batch_size or data.size.") from error
         before_record()
-        return folder.write_json(RECORD, record) if is_first else record
+        if not is_first:
+            return record
+        return folder.write_json(RECORD, record | {"metrics_sha256": metrics_checksum(metrics_text(path))})
 
 
 def _run(

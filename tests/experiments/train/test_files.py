@@ -10,6 +10,7 @@ from pytorch_lightning.utilities import rank_zero_only
 from run_support import TINY, stopped, tiny_run, train_config
 
 from lightning_interventions.errors import InterventionError
+from lightning_interventions.experiments.train.builders import build_loggers
 from lightning_interventions.experiments.train.formats import OUTPUT
 from lightning_interventions.experiments.train.run import train
 
@@ -19,6 +20,11 @@ class Dashboard(CSVLogger):
         if server == "down":
             raise ConnectionError(f"Cannot log in with {password}")
         super().__init__(save_dir)
+
+
+class Remote(CSVLogger):
+    def __init__(self):
+        super().__init__("elsewhere")
 
 
 def edit(file, **changes):
@@ -121,3 +127,19 @@ def test_the_terminal_the_record_and_the_page_say_how_the_images_were_split(tmp_
     assert (record["data"]["overlap"], record["config"]["data"]["flip"]) == (1, False)
     for text in (record["data"]["split"], capsys.readouterr().err, OUTPUT.write_report(tmp_path).read_text()):
         assert "Training on Train/ and testing on valid/." in text
+
+
+def test_a_finished_runs_checkpoint_may_be_deleted_but_not_damaged(tmp_path):
+    record = tiny_run(tmp_path, "epochs=1")
+    (checkpoint := tmp_path / "checkpoints/last.ckpt").write_bytes(checkpoint.read_bytes()[:-100])
+    with pytest.raises(InterventionError, match=r"last\.ckpt is damaged"):
+        tiny_run(tmp_path, "epochs=1")
+    checkpoint.unlink()
+    assert tiny_run(tmp_path, "epochs=1") == record
+
+
+def test_a_logger_gets_the_runs_folder_if_it_takes_one_and_has_none(tmp_path):
+    board = {"_target_": f"{__name__}.Dashboard", "password": "x"}
+    loggers = {"a": board, "b": board | {"save_dir": "mine"}, "c": {"_target_": f"{__name__}.Remote"}}
+    built = build_loggers(train_config(logger=loggers, out=str(tmp_path)))
+    assert [logger.save_dir for logger in built] == [str(tmp_path), "mine", "elsewhere"]

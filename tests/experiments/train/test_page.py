@@ -3,6 +3,7 @@ import csv
 import pytest
 from run_support import tiny_run
 
+from lightning_interventions.errors import InterventionError
 from lightning_interventions.experiments.train.report import page as run_page
 from lightning_interventions.report import write_report
 from lightning_interventions.report.blocks import Figure
@@ -29,3 +30,23 @@ def test_a_run_in_progress_has_a_page(run, tmp_path):
     assert "0 of 4 epochs" in write_report(tmp_path).read_text()
     (tmp_path / "metrics.csv").write_text("step,epoch,train/loss\n4,0,2.5\n9,1,1e")
     assert "1 of 4 epochs" in write_report(tmp_path).read_text()
+
+
+@pytest.mark.parametrize(
+    ("has_ended", "spoil"),
+    [
+        (True, lambda text: text.replace("\n4,0,", "\n4,1,")),
+        (True, lambda text: ""),
+        (False, lambda text: "not a table"),
+        (False, lambda text: text + "20,4,high\n"),
+    ],
+)
+def test_changed_metrics_are_not_drawn(run, tmp_path, has_ended, spoil):
+    for name in ["run.json", "record.json"][: 1 + has_ended]:
+        (tmp_path / name).write_bytes((run[0] / name).read_bytes())
+    text = (run[0] / "metrics.csv").read_text()
+    (tmp_path / "metrics.csv").write_text(text, "utf-8-sig", newline="\r\n")
+    assert any(isinstance(block, Figure) for block in run_page.page(tmp_path).blocks)
+    (tmp_path / "metrics.csv").write_text(spoil(text))
+    with pytest.raises(InterventionError, match=r"metrics\.csv .*damaged"):
+        run_page.page(tmp_path)

@@ -27,17 +27,17 @@ FIGURES = (
 MAX_PANELS = 3
 
 
-def curves_along(rows: list[dict[str, str]], axis: str) -> dict[str, Curve]:
+def curves_along(rows: list[dict[str, float]], axis: str) -> dict[str, Curve]:
     curves: dict[str, Curve] = defaultdict(lambda: ([], []))
     for row in rows:
         for column, value in row.items():
-            if value and row.get(axis):
-                curves[column][0].append(float(row[axis]) + 1)
-                curves[column][1].append(float(value))
+            if axis in row:
+                curves[column][0].append(row[axis] + 1)
+                curves[column][1].append(value)
     return curves
 
 
-def figures(rows: list[dict[str, str]]) -> list[Block]:
+def figures(rows: list[dict[str, float]]) -> list[Block]:
     curves = {axis: curves_along(rows, axis) for axis in ("epoch", "step")}
     logged = [column for column in curves["step"] if column.startswith("interventions/")]
     interventions = [

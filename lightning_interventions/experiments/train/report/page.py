@@ -6,8 +6,9 @@ from typing import Any
 
 from lightning_interventions.console import duration
 from lightning_interventions.errors import InterventionError
+from lightning_interventions.experiments.common.stored import EditedFileError, reading
 from lightning_interventions.experiments.train.config import TrainConfig
-from lightning_interventions.experiments.train.formats import MANIFEST, METRICS, RECORD
+from lightning_interventions.experiments.train.formats import MANIFEST, METRICS, RECORD, metrics_checksum, metrics_text
 from lightning_interventions.report.blocks import Heading, Page, Table, Text, Verdict
 
 from .figures import curves_along, figures
@@ -20,7 +21,7 @@ def page(folder: Path) -> Page:
         manifest, run = run, RECORD.read(folder)
         if TrainConfig.identity_of(run["config"]) != TrainConfig.identity_of(manifest["config"]):
             raise InterventionError(f"{folder / RECORD.name} is from another run than {MANIFEST.name}: move it away.")
-    config, rows = run["config"], _rows(folder / METRICS)
+    config, rows = run["config"], _rows(folder, run.get("metrics_sha256"))
     blocks = [_verdict(run, rows), Text(_data_text(run["data"])), *figures(rows)]
     if has_ended:
         diagnostics = [(name, value) for name, value in run["diagnostics"].items() if not isinstance(value, list)]
@@ -32,7 +33,7 @@ def page(folder: Path) -> Page:
     return Page(title, blocks)
 
 
-def _verdict(run: dict[str, Any], rows: list[dict[str, str]]) -> Verdict:
+def _verdict(run: dict[str, Any], rows: list[dict[str, float]]) -> Verdict:
     epochs = run["config"]["epochs"]
     if "status" not in run:
         return Verdict(
@@ -51,6 +52,16 @@ def _data_text(data: dict[str, Any]) -> str:
     return f"{text} {data['split']} Test images that are also training images: {data['overlap']:,}."
 
 
-def _rows(path: Path) -> list[dict[str, str]]:
-    text = path.read_text(encoding="utf-8-sig") if path.exists() else ""
-    return list(csv.DictReader(text.split("\n")[:-1]))  # a run in progress may be part-way through its last line
+def _rows(folder: Path, checksum: str | None) -> list[dict[str, float]]:
+    """There is no `checksum` before a run ends, or in a record of version 1."""
+    with reading(path := folder / METRICS):
+        text = metrics_text(folder)
+        if checksum and path.exists() and metrics_checksum(text) != checksum:
+            raise EditedFileError(
+                f"{path} was edited or damaged: it does not match {RECORD.name}. "
+                "Restore it from a copy, or move it away for a page without curves."
+            )
+        if text and not text.startswith("step,epoch"):
+            raise ValueError("its first columns are not step and epoch")
+        lines = text.split("\n")[:-1]  # a run in progress may be part-way through its last line
+        return [{column: float(value) for column, value in row.items() if value} for row in csv.DictReader(lines)]
