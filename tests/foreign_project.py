@@ -90,9 +90,15 @@ def small_module(namespace="pytorch_lightning", **hyperparameters):
             inputs, labels = joined(batch)
             return nn.functional.cross_entropy(self.net(inputs), labels)
 
+        def on_validation_start(self):
+            self.seen = 0.0
+
         def validation_step(self, batch, batch_idx):
+            self.seen += batch[0].mean().item()
+
+        def on_validation_epoch_end(self):
             if not self.trainer.sanity_checking:
-                self.net[1].bias.data += 0.01 * batch[0].mean()
+                self.net[1].bias.data[0] += 0.01 * self.seen
 
         def configure_optimizers(self):
             self.steps = self.trainer.estimated_stepping_batches

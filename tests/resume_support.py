@@ -24,7 +24,7 @@ class Project:
         self.small = small
         self.folder, self.lightning, self.namespace = folder, import_module(namespace), namespace
         self.data, self.manual, self.options = data, manual, {"max_epochs": 3, "log_every_n_steps": 1} | trainer
-        self.log, self.validation, self.callbacks, self.strategy = [], {}, list, {}
+        self.log, self.callbacks = [], list
 
     def fit(self, *callbacks, seed=0, ours=True, ckpt_path=None, **trainer):
         log, lightning = self.log, self.lightning
@@ -48,7 +48,7 @@ class Project:
         model = small_module(self.namespace) if self.small else module(self.namespace, self.manual)
         options = QUIET | {"logger": Rows(), "enable_checkpointing": False} | self.options | trainer
         self.trainer = lightning.Trainer(
-            strategy=InterventionStrategy(**self.strategy) if ours else "auto",
+            strategy=InterventionStrategy() if ours else "auto",
             callbacks=[*self.callbacks(), *callbacks, late],
             default_root_dir=self.folder,
             **options,
@@ -57,7 +57,7 @@ class Project:
         return model.state_dict()
 
     def loaders(self):
-        return {"train_dataloaders": self.data(), "val_dataloaders": loader(16, shuffle=False, **self.validation)}
+        return {"train_dataloaders": self.data(), "val_dataloaders": loader(16, shuffle=False)}
 
     def at(self, hook, count, action):
         calls = []
@@ -107,7 +107,8 @@ class Project:
         return outcomes
 
     def check_resumes_from(self, *stops):
-        assert self.resumes_from(*stops) == {stop: (True, []) for stop in stops}
+        faults = {stop: outcome for stop, outcome in self.resumes_from(*stops).items() if outcome != (True, [])}
+        assert not faults, faults
 
 
 def assert_same(actual, expected):

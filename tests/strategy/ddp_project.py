@@ -17,14 +17,14 @@ namespace, folder = sys.argv[1], Path(sys.argv[2])
 lightning = import_module(namespace)
 
 
-def fit(name, *callbacks, ckpt_path=None, ours=True):
+def fit(name, *callbacks, ckpt_path=None, ours=True, **strategy):
     lightning.seed_everything(1 if ckpt_path else 0, verbose=False)
     model = module(namespace)
     own_seed = lightning.callbacks.LambdaCallback(
         on_fit_start=lambda trainer, _: torch.manual_seed(torch.initial_seed() + trainer.global_rank)
     )
     trainer = lightning.Trainer(
-        strategy=InterventionStrategy() if ours else "ddp",
+        strategy=InterventionStrategy(**strategy) if ours else "ddp",
         devices=2,
         max_epochs=3,
         accumulate_grad_batches=2,
@@ -52,9 +52,17 @@ def signal_one_rank(trainer, *_):
         os.kill(os.getpid(), signal.SIGTERM)
 
 
+def note_last_checkpoint(trainer, *_):
+    if trainer.is_global_zero and trainer.fit_loop.total_batch_idx == 2:
+        (folder / "timed" / "last.ckpt").rename(folder / "timed.ckpt")
+
+
 saved = []
 fit("plain", ours=False)
 fit("whole", lightning.callbacks.LambdaCallback(on_train_batch_end=save, on_train_epoch_end=save))
 fit("signalled", lightning.callbacks.LambdaCallback(on_train_batch_start=signal_one_rank))
+# Only the second rank's clock says that a checkpoint is due, and it must not save alone.
+timed = lightning.callbacks.LambdaCallback(on_train_batch_start=note_last_checkpoint)
+fit("timed", timed, folder=folder / "timed", checkpoint_interval=0 if os.environ["LOCAL_RANK"] == "1" else None)
 for index, path in enumerate([*saved[:12], folder / "checkpoints" / "last.ckpt"]):
     fit(f"resumed{index}", ckpt_path=path)

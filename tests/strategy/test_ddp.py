@@ -15,7 +15,8 @@ def test_two_processes_resume_exactly_from_every_batch_and_epoch_end(tmp_path, n
     assert "cannot be exact" not in done.stderr
     reference = torch.load(tmp_path / "plain-rank0.pt")
     results = sorted(tmp_path.glob("*-rank0.pt"))
-    assert len(results) == 15
+    assert len(results) == 16
+    assert torch.load(tmp_path / "timed.ckpt", weights_only=True)["global_step"] == 1
     for path in results:
         torch.testing.assert_close(torch.load(path), reference, rtol=0, atol=0)
     assert [(tmp_path / f"exit-{rank}").read_text() for rank in (0, 1)] == ["143", "143"]

@@ -45,6 +45,6 @@ def _from_version_1(rank: dict[str, Any]) -> dict[str, Any]:
     validation = {"build": build, "reloaded_at": rank["reloaded_at"], "has_run": rank["validation_workers"]}
     return {key: value for key, value in rank.items() if key not in ("reloaded_at", "validation_workers")} | {
         "loader": loader,
-        "validation": validation | {"generators": []},
+        "validation": validation | {"generators": [], "states": []},
         "inexact": rank["inexact"] or (lost_batch if has_read_ahead and is_mid_epoch else None),
     }

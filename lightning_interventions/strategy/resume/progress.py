@@ -82,7 +82,7 @@ class Progress:
         batch, inexact = self.training.restore(_is_epoch_over(state))
         if stage == "on_train_batch_end" and batch is not None:
             batch = self._loops.to_device(batch)
-        self.validation.restore()
+        inexact_validation = self.validation.restore()
         for name, parameter in trainer.lightning_module.named_parameters():
             if name in state["gradients"]:
                 parameter.grad = state["gradients"][name].to(parameter.device)
@@ -92,7 +92,7 @@ class Progress:
             inexact = "StochasticWeightAveraging restores itself only when an epoch starts"
         self.training.recorder.group.set_random_state(state["random"])
         self._mark = self._position(stage) | {key: state[key] for key in ("called", "outputs") if key in state}
-        return batch, state["inexact"] or inexact
+        return batch, state["inexact"] or inexact or inexact_validation
 
     def _mark_failed_hook(self) -> None:
         """A checkpoint saved after the exception goes on with the callback that raised it."""

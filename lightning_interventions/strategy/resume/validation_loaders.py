@@ -5,7 +5,12 @@ from typing import Any
 from lightning_interventions._compat.interception import Proceed
 from lightning_interventions._compat.loops import Loops
 
-from .loader_state import Build, LoaderGroup, as_when_built, build_now
+from .fingerprints import Fingerprint, is_plain
+from .loader_state import Build, LoaderGroup, as_when_built, build_now, load_states, state_of
+
+UNSAVED_STATE = (
+    "a validation loader keeps state that cannot be saved, such as its own generator or a persistent worker's"
+)
 
 
 class ValidationLoaders:
@@ -14,6 +19,9 @@ class ValidationLoaders:
         self._group = LoaderGroup([])
         self._build: Build | None = None
         self._has_run = False
+        self._states: list[Any] = []
+        """Those of the loaders' datasets and samplers, after the latest validation."""
+        self._when_built: list[str] = []
         self.saved: dict[str, Any] | None = None
         """The state to resume from, until it is restored."""
 
@@ -29,10 +37,12 @@ class ValidationLoaders:
             return
         if (loaders := self._loops.validation_loaders) is not None and loaders is not self._group.loaders:
             self._group, self._build, self._has_run = LoaderGroup(loaders), build, False
+            self._states, self._when_built = [], [_fingerprint(loader) for loader in loaders]
 
     def run(self, proceed: Proceed) -> Any:
         results = proceed()
-        self._has_run = True
+        states = list(map(state_of, self._group.changeable))
+        self._has_run, self._states = True, states if is_plain(states) else []
         return results
 
     def state_dict(self) -> dict[str, Any]:
@@ -40,10 +50,12 @@ class ValidationLoaders:
             "build": self._build,
             "reloaded_at": self._loops.validation_reloaded_at,
             "has_run": self._has_run,
+            "states": self._states,
             "generators": self._group.generator_states(),
         }
 
-    def restore(self) -> None:
+    def restore(self) -> str | None:
+        """Returns why later validations may not be as they would have been, if there is a reason."""
         saved = self.saved
         assert saved is not None
         if saved["build"] is None:  # the first run had not built them yet, and may have drawn numbers when it did
@@ -52,7 +64,43 @@ class ValidationLoaders:
         elif self._trainer.enable_validation:
             self._loops.build_validation_loaders()
         self._loops.validation_reloaded_at, self._has_run = saved["reloaded_at"], saved["has_run"]
-        if self._has_run:
-            self._group.start_persistent_workers()
+        self._states = saved["states"]
+        states, inexact = dict(zip(map(id, self._group.changeable), self._states, strict=False)), None
+        for loader, when_built in zip(self._group.loaders, self._when_built, strict=False) if self._has_run else ():
+            parts = LoaderGroup([loader]).changeable
+            if parts and states and not _starts_over(loader, when_built):
+                load_states(parts, [states.get(id(part)) for part in parts])
+                if not getattr(loader, "num_workers", 0):
+                    continue
+            # This also starts persistent workers, which draw a seed as they start and not in later validations.
+            if not _repeats_itself(loader):
+                inexact = UNSAVED_STATE
         self._group.set_generator_states(saved["generators"])
         self.saved = None
+        return inexact
+
+
+def _repeats_itself(loader: Any) -> bool:
+    """Whether the same random state gives the same first batch."""
+    group, batches = LoaderGroup([loader]), set()
+    group.start_persistent_workers()
+    random = group.random_state()
+    for _ in range(2):
+        group.set_random_state(random)
+        batches.add(str(Fingerprint(next(iter(loader), None))))
+    return len(batches) == 1
+
+
+def _starts_over(loader: Any, when_built: str) -> bool:
+    """Whether its state is only a place within one pass. Given the last pass's end, it would yield nothing."""
+    if getattr(loader, "num_workers", 0):
+        return False  # its workers move their own copies
+    after_one_batch = []
+    for _ in range(2):
+        next(iter(loader), None)
+        after_one_batch.append(_fingerprint(loader))
+    return after_one_batch[0] == after_one_batch[1] != when_built
+
+
+def _fingerprint(loader: Any) -> str:
+    return str(Fingerprint(list(map(state_of, LoaderGroup([loader]).changeable))))

@@ -1,12 +1,15 @@
 """Whatever the loaders are, a resume is exact, or says that it is not."""
 
 import random
+from itertools import islice
+from types import MethodType
 
 import numpy as np
 import pytest
 import pytorch_lightning as pl
+import resume_support
 import torch
-from foreign_project import Jittered, loader
+from foreign_project import Jittered, loader, small_module
 from resume_support import MUST_BE_EXACT, Project
 from torch.utils.data import DataLoader, IterableDataset, Sampler, TensorDataset, get_worker_info
 from torchdata.stateful_dataloader import StatefulDataLoader
@@ -37,6 +40,10 @@ def _short_records(monkeypatch):
 
 def project(folder, data, **trainer):
     return Project(folder, data=data, small=True, **{"limit_val_batches": 0, "log_every_n_steps": 50} | trainer)
+
+
+def validate_on(validating, data):
+    validating.loaders = lambda: {"train_dataloaders": loader(), "val_dataloaders": data()}
 
 
 def examples(epoch=0):
@@ -270,17 +277,44 @@ def test_loaders_are_built_again_as_they_were(tmp_path, every, sanity_steps, val
 @pytest.mark.parametrize("sanity_steps", [0, 2])
 def test_persistent_validation_workers(tmp_path, sanity_steps):
     validating = Project(tmp_path, small=True, num_sanity_val_steps=sanity_steps)
-    validating.validation = {"num_workers": 1, "persistent_workers": True}
-    validating.check_resumes_from(("on_train_batch_end", 2), ("on_train_batch_end", 7), ("on_train_epoch_end", 1))
+    validate_on(validating, lambda: DataLoader(pairs(), 64, num_workers=1, persistent_workers=True))
+    validating.check_resumes_from(("on_train_batch_end", 2), ("on_train_epoch_end", 1))
+
+
+def test_a_validation_loaders_unsaved_state_is_reported(tmp_path):
+    validating = Project(tmp_path, small=True)
+    validate_on(validating, lambda: loader(8, shuffle=False, num_workers=1, persistent_workers=True))
+    ((is_exact, (said,)),) = validating.resumes_from(("on_train_epoch_end", 1)).values()
+    assert not is_exact and "a validation loader keeps state" in said
 
 
 def test_a_validation_loaders_own_generator(tmp_path):
     validating = Project(tmp_path, small=True, limit_val_batches=1)
-    validating.loaders = lambda: {
-        "train_dataloaders": loader(),
-        "val_dataloaders": loader(generator=torch.Generator().manual_seed(3)),
-    }
+    validate_on(validating, lambda: loader(generator=torch.Generator().manual_seed(3)))
     validating.check_resumes_from(("on_train_batch_end", 7), ("on_validation_batch_end", 2))
+
+
+@pytest.mark.parametrize(("stream", "batches"), [(Cursor, 2), (CountsPasses, 1.0), (ResumesOnce, 1.0), (Sticky, 2)])
+def test_a_stateful_validation_stream(tmp_path, stream, batches):
+    validating = Project(tmp_path, small=True, limit_val_batches=batches)
+    validate_on(validating, lambda: DataLoader(stream(), 16))
+    validating.check_resumes_from(("on_train_epoch_end", 1), ("on_validation_batch_end", 4))
+
+
+def test_a_step_that_fetches_its_own_batches(tmp_path, monkeypatch):
+    def two_at_a_time(*args):
+        model = small_module(*args)
+        step = model.training_step
+
+        def training_step(self, dataloader_iter):
+            return sum(step(batch, 0) for batch, *_ in islice(dataloader_iter, 2))
+
+        model.training_step = MethodType(training_step, model)
+        return model
+
+    monkeypatch.setattr(resume_support, "small_module", two_at_a_time)
+    for data in (lambda: loader(80), lambda: StatefulDataLoader(Sized(), 11)):
+        project(tmp_path, data).check_resumes_from(("on_train_batch_end", 3), ("on_train_batch_start", 7))
 
 
 class OwnGenerator(Jittered):
