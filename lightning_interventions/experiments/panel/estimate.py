@@ -21,9 +21,14 @@ def estimate_seconds(configs: Sequence[TrainConfig], threads: int | None) -> tup
     pool = ProcessPoolExecutor(1, initializer=end_with, initargs=(os.getpid(),))
     try:
         pool.submit(learn_credentials, known_credentials())
-        return pool.submit(_measure, configs, threads).result()
+        return pool.submit(_measure_on_own_devices, configs, threads).result()
     finally:
         pool.shutdown(kill_workers=True)  # after Ctrl-C it may still be waiting for a GPU
+
+
+def _measure_on_own_devices(configs: Sequence[TrainConfig], threads: int | None) -> tuple[float, str]:
+    with configs[0].hardware.claim().hide_gpus(own_process=True):
+        return _measure(configs, threads)
 
 
 def _measure(configs: Sequence[TrainConfig], threads: int | None) -> tuple[float, str]:

@@ -12,7 +12,8 @@ def _run(config: StudyConfig) -> None:
     from .run import study
     from .tasks import configured_task
 
-    print(summary(study(config, configured_task(config)), config.study_folder()))
+    with config.hardware.claim().hide_gpus(own_process=True):
+        print(summary(study(config, configured_task(config)), config.study_folder()))
 
 
 COMMAND = Command(OUTPUT, "compare regrowth, noise and modulation under declared budgets", StudyConfig, _run)

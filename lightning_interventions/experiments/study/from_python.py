@@ -72,7 +72,9 @@ def run_study(
     own = {"data": {"name": "own"}, "hardware": devices, "lr": None, "runs": "runs", "out": str(Path(out))}
     config, task = StudyConfig.parse(_merged(defaults() | own, keys)), UserTask(model, train, held_out, loss)
     with environment_restored(), task.generators_restored(), stopping_at_once((signal.SIGTERM,)):
-        return study(config, task)
+        hardware = config.hardware.claim()
+        with hardware.hide_gpus():
+            return study(config, task)
 
 
 def _merged(usual: Any, given: Any) -> Any:
