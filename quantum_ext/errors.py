@@ -2,4 +2,8 @@
 
 
 class QuantumError(ValueError):
-    """Bad input, or a request past a limit. The message is one sentence that names the cause."""
+    """Bad input, or a request past a limit. The message is one sentence that names the cause.
+
+    >>> issubclass(QuantumError, ValueError)
+    True
+    """

@@ -9,7 +9,7 @@ from pytorch_lightning import LightningModule
 from torch import nn
 
 from lightning_interventions import restore
-from lightning_interventions.experiments.common.command import Command
+from lightning_interventions.experiments.common.command import CommandOutput
 from lightning_interventions.experiments.common.hydra_values import resolved
 from lightning_interventions.experiments.study import survey
 from lightning_interventions.experiments.study.config import StudyConfig
@@ -35,7 +35,10 @@ def compose(*overrides):
 
 def quickly(function, *arguments, **options):
     """With no page and one reading of the source, which would take longer than the study."""
-    with patch.object(Command, "write_report"), patch.object(survey, "source_revision", lambda parts: dict(_source())):
+    with (
+        patch.object(CommandOutput, "write_report"),
+        patch.object(survey, "source_revision", lambda parts: dict(_source())),
+    ):
         return function(*arguments, **options)
 
 

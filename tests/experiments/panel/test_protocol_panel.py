@@ -13,7 +13,7 @@ from lightning_interventions.cli import main
 from lightning_interventions.experiments.common import provenance as source
 from lightning_interventions.experiments.common.composition import Composer
 from lightning_interventions.experiments.panel import run, setup
-from lightning_interventions.experiments.panel.command import PanelCommand
+from lightning_interventions.experiments.panel.command import PanelOutput
 from lightning_interventions.experiments.panel.gate import judge
 from lightning_interventions.experiments.panel.grid import Position
 from lightning_interventions.files import lock_folder
@@ -28,7 +28,7 @@ class Lab:
         monkeypatch.chdir(folder)
         monkeypatch.setattr(run, "train_job", self.train)
         monkeypatch.setattr(run, "estimate_seconds", lambda configs, _: (3600 * len(configs), "a GPU"))
-        monkeypatch.setattr(PanelCommand, "write_report", lambda *_: "report.html")
+        monkeypatch.setattr(PanelOutput, "write_report", lambda *_: "report.html")
         for module in (setup, run):
             monkeypatch.setattr(module, "source_revision", lambda: self.source)
         # Composing 60 configs twice a command would be most of these tests' time.
