@@ -1,14 +1,18 @@
 """Opens a checkpoint file, having verified it, and without running code from it."""
 
+import io
 import pickle
 import zipfile
 import zlib
+from argparse import Namespace
 from collections import OrderedDict
 from collections.abc import Mapping
 from os import PathLike
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
 
 from lightning_interventions.errors import InterventionError
@@ -17,6 +21,12 @@ Checkpoint = str | PathLike[str] | Mapping[str, Any]
 """A Lightning checkpoint or a bare `state_dict`, or the path of either."""
 
 _FOLDER_FLAG = 0x10
+UNREADABLE = (pickle.UnpicklingError, AttributeError, EOFError, RuntimeError, TypeError, ValueError)
+
+# These only hold data, so they are rebuilt. A NumPy learning rate, for one, is also in the optimizer's state.
+_NUMPY_BUILDERS = (np.float64().__reduce__()[0], np.empty(0).__reduce__()[0])
+_DATA_TYPES: list[Any] = [type(Path()), PurePosixPath, Namespace, SimpleNamespace, np.ndarray, np.dtype]
+_DATA_TYPES += [*_NUMPY_BUILDERS, *{type(np.dtype(code)) for code in "?bhilqBHILQefdFDSU"}]
 
 
 def read_checkpoint(checkpoint: Checkpoint) -> dict[str, Any]:
@@ -52,9 +62,40 @@ class _Placeholder:
     def __setstate__(self, state: Any) -> None: ...
 
 
+_NO_TENSOR = (_Placeholder, np.ndarray, np.generic, Namespace, SimpleNamespace, PurePosixPath, Path)
+
+
 class _DictPlaceholder:
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        return OrderedDict()  # torch sets items on no other subclass of dict
+        items: Any = OrderedDict()  # torch sets items on no other subclass of dict
+        items.stands_in = _DictPlaceholder
+        return items
+
+
+class _PlaceholderSearch(pickle.Pickler):
+    """Pickling visits everything that an object holds."""
+
+    has_found = False
+
+    def persistent_id(self, value: Any) -> str | None:
+        is_placeholder = isinstance(value, _Placeholder) or value is _Placeholder or value is _DictPlaceholder
+        self.has_found |= is_placeholder
+        return "skipped" if is_placeholder or isinstance(value, torch.Tensor) else None
+
+
+def holds_placeholder(value: Any) -> bool:
+    (search := _PlaceholderSearch(io.BytesIO())).dump(value)
+    return search.has_found
+
+
+def load_with_placeholders(path: Path, map_location: Any = "cpu") -> Any:
+    """Raises one of `UNREADABLE` if even placeholders will not do."""
+    known = {f"{kind.__module__}.{kind.__qualname__}": kind for kind in _DATA_TYPES}
+    allowed: list[Any] = [(kind, name) for name, kind in known.items()]
+    for name in set(torch.serialization.get_unsafe_globals_in_checkpoint(path)) - known.keys():
+        allowed.append((_DictPlaceholder if name.lower().endswith("dict") else _Placeholder, name))
+    with torch.serialization.safe_globals(allowed):
+        return torch.load(path, map_location=map_location, weights_only=True)
 
 
 def _load(path: Path) -> Mapping[str, Any]:
@@ -62,19 +103,14 @@ def _load(path: Path) -> Mapping[str, Any]:
     if not (is_bare := path.is_file() and _first_bytes(path) == pickle.PROTO + b"\x02"):
         require_intact(path)
     try:
-        foreign = [] if is_bare else torch.serialization.get_unsafe_globals_in_checkpoint(path)
-        placeholders: list[Any] = [
-            (_DictPlaceholder if name.lower().endswith("dict") else _Placeholder, name) for name in foreign
-        ]
-        with torch.serialization.safe_globals(placeholders):
-            content = torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, AttributeError, EOFError, RuntimeError, TypeError, ValueError) as error:
+        content = torch.load(path, map_location="cpu", weights_only=True) if is_bare else load_with_placeholders(path)
+    except UNREADABLE as error:
         raise InterventionError(
             f"{path} is damaged, or cannot be read without running code from it. If you trust the file, "
             "pass torch.load(path, weights_only=False) in place of its path."
         ) from error
     tensors = content.get("state_dict", content) if isinstance(content, Mapping) else None
-    if not isinstance(tensors, Mapping) or any(isinstance(value, _Placeholder) for value in tensors.values()):
+    if not isinstance(tensors, Mapping) or any(isinstance(value, _NO_TENSOR) for value in tensors.values()):
         raise InterventionError(f"{path} holds neither a Lightning checkpoint nor a state_dict of plain tensors.")
     return content
 

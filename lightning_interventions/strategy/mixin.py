@@ -105,9 +105,11 @@ class StrategyMixin(_Strategy):
         trainer = self.lightning_module.trainer
         load = lru_cache(maxsize=1)(partial(self.load_checkpoint, weights_only=weights_only))
         if fit:
-            experiment.note_callbacks()
+            experiment.note_setup()
         path = self._choice.choose(trainer, asked, experiment, load, will_write=fit is not None)
-        with ExitStack() as undo:  # so that a file is read once
+        if path and trainer.precision == "64-true":  # Lightning converts the module after loading has rounded it
+            self.precision_plugin.convert_module(self.lightning_module)
+        with experiment.loading(), ExitStack() as undo:  # so that a file is read once
             undo.callback(wrap(self, "load_checkpoint", lambda _, file, **__: load(file)))
             restore(path, weights_only)
         if fit is None:

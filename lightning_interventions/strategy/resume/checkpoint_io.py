@@ -1,5 +1,6 @@
 """Checkpoint files that a kill, a power cut or a full disk cannot damage."""
 
+import pickle
 import shutil
 from pathlib import Path
 from typing import Any
@@ -8,9 +9,19 @@ import torch
 from lightning_fabric.plugins import TorchCheckpointIO
 from typing_extensions import override
 
-from lightning_interventions.checkpoints.reading import require_intact
+from lightning_interventions.checkpoints.reading import (
+    UNREADABLE,
+    holds_placeholder,
+    load_with_placeholders,
+    require_intact,
+)
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.files import atomic_write
+
+from .formats import CHECKPOINT_KEY
+
+# Lightning keeps these for `load_from_checkpoint`. A resume has the live module's, and compares hashes.
+_HYPERPARAMETERS = ("hyper_parameters", "hparams_type", "datamodule_hyper_parameters", "datamodule_hparams_type")
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
@@ -28,9 +39,33 @@ class AtomicCheckpointIO(TorchCheckpointIO):
 
     @override
     def load_checkpoint(self, path: Any, map_location: Any = "cpu", weights_only: bool | None = None) -> Any:
-        if "://" not in str(path):
-            require_intact(Path(path))
-        return super().load_checkpoint(path, map_location, weights_only)
+        if "://" in str(path):
+            return super().load_checkpoint(path, map_location, weights_only)
+        require_intact(Path(path))
+        try:
+            return super().load_checkpoint(path, map_location, weights_only)
+        except pickle.UnpicklingError:
+            if weights_only is not None:
+                raise
+        return _load_without_code(Path(path), map_location)
+
+
+def _load_without_code(path: Path, map_location: Any) -> dict[str, Any]:
+    """Leaves out the hyperparameters that only code could rebuild, and refuses a file that has such state elsewhere."""
+    way_out = "It was left as it is. If you trust the file, pass `weights_only=False` to the Trainer's `fit` or `test`."
+    try:
+        checkpoint = dict(load_with_placeholders(path, map_location))
+    except UNREADABLE as error:
+        raise InterventionError(f"{path} cannot be read without running code from it. {way_out}") from error
+    has_no_hashes = checkpoint.get(CHECKPOINT_KEY, {}).get("format_version") == 1
+    for key in () if has_no_hashes else checkpoint.keys() & _HYPERPARAMETERS:
+        if type(values := checkpoint.pop(key)) is dict:
+            checkpoint[key] = {name: value for name, value in values.items() if not holds_placeholder((name, value))}
+    if needed := [f"`{key}`" for key, value in checkpoint.items() if holds_placeholder(value)]:
+        raise InterventionError(
+            f"{path} has objects in {', '.join(needed)} that cannot be rebuilt without running code from it. {way_out}"
+        )
+    return checkpoint
 
 
 def require_room(folder: Path, module: torch.nn.Module) -> None:
