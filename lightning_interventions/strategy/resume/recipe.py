@@ -96,14 +96,15 @@ def scheduler_settings(trainer: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     timing = {f"schedulers[{i}].frequency": int(each.frequency) for i, each in enumerate(trainer.lr_scheduler_configs)}
     for prefix, scheduler in _schedulers(trainer):
         kept = {name.lstrip("_"): value for name, value in vars(scheduler).items()}
-        arguments = {
-            name for base in type(scheduler).__mro__[:-1] for name in inspect.signature(base.__init__).parameters
-        }
+        bases: tuple[Any, ...] = type(scheduler).__mro__[:-1]
+        arguments = {name for base in bases for name in inspect.signature(base.__init__).parameters}
         for name in kept.keys() & {*arguments, *_DERIVED} - _NO_SETTING - {"schedulers"}:
             value = list(map(_numbers_in, kept[name])) if name == "lr_lambdas" else kept[name]
             is_fixed = isinstance(value, float | str) or name in ("gamma", "eta_min", "min_lrs", "max_lrs")
             home = fixed if is_fixed and not _DURATION.search(name) else timing
-            home |= flattened(f"{prefix}.{name}", sorted(value.elements()) if hasattr(value, "elements") else value)
+            home.update(
+                flattened(f"{prefix}.{name}", sorted(value.elements()) if hasattr(value, "elements") else value)
+            )
     return fixed, timing
 
 
