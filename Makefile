@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-LIBRARY_TESTS := $(addprefix tests/,activations callbacks data evidence execution models reproducibility rules sparsity strategy)
+LIBRARY_TESTS := $(addprefix tests/,activations callbacks data evidence execution kernels models reproducibility rules sparsity strategy)
 
 define test_on
 $(PYTHON) -m venv .venv-torch$(1)

@@ -15,8 +15,8 @@ class FusedNormRelu:
         self.forward = compiler(_forward)
         self.backward = compiler(_backward)
 
-    def __call__(self, x: Tensor, shortcut: Tensor | None, norm: nn.BatchNorm2d, relu: bool) -> Tensor:
-        return _Fused.apply(x, shortcut, norm.weight, norm.bias, self, norm, relu)
+    def __call__(self, x: Tensor, shortcut: Tensor | None, norm: nn.BatchNorm2d, relu: bool) -> Tensor | None:
+        return _Fused.apply(x, shortcut, norm.weight, norm.bias, self, norm, relu) if norm.training else None
 
 
 class _Fused(torch.autograd.Function):

@@ -1,6 +1,6 @@
-"""Compiles small tensor functions.
+"""Compiles small tensor functions for a GPU.
 
-Convolutions already run at the processor's matrix rate, so only the elementwise work between them is
+Convolutions already run at its matrix rate, so only the elementwise work between them is
 compiled. One kernel serves every layer of its shape: compile time does not grow with depth, and all depths
 and rules share torch's on-disk cache.
 """

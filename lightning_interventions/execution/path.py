@@ -5,10 +5,14 @@ never on a timing or a cache.
 """
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import torch
 
-# A cold compilation takes some twenty seconds, and on a CPU it saves about 0.3 ns a unit.
+if TYPE_CHECKING:
+    from lightning_interventions.kernels.operations import CpuKernels
+
+# A cold compilation takes some twenty seconds.
 UNITS_THAT_REPAY_COMPILING = {"cpu": 6e10, "cuda": 1e12}
 TRITON_CAPABILITY = (7, 0)
 
@@ -21,10 +25,18 @@ class ExecutionPath:
     fused_optimizer: bool = False
     compiled: bool = False
     cuda_graph: bool = False
+    cpu_kernels: bool = False
 
     @property
     def memory_format(self) -> torch.memory_format:
         return torch.channels_last if self.channels_last else torch.contiguous_format
+
+    def load_kernels(self) -> "CpuKernels | None":
+        if not self.cpu_kernels:
+            return None
+        from lightning_interventions.kernels.operations import CpuKernels  # importing Numba takes a second
+
+        return CpuKernels()
 
     def __str__(self) -> str:
         features = [name.replace("_", " ") for name, is_on in vars(self).items() if is_on]
@@ -35,12 +47,9 @@ def choose_path(mode: str, device: torch.device, units: float) -> ExecutionPath:
     """The path for `mode` (auto, eager or tuned), in a run whose elementwise work is BP's on `units` activations."""
     if mode == "eager":
         return ExecutionPath()
-    on_gpu = device.type == "cuda"
-    can_compile = not on_gpu or torch.cuda.get_device_capability(device) >= TRITON_CAPABILITY
-    return ExecutionPath(
-        # cuDNN's channels-last kernels are built for tensor cores, which strict fp32 does not use.
-        channels_last=not on_gpu,
-        fused_optimizer=True,
-        compiled=can_compile and (mode == "tuned" or units >= UNITS_THAT_REPAY_COMPILING[device.type]),
-        cuda_graph=on_gpu,
-    )
+    repays = mode == "tuned" or units >= UNITS_THAT_REPAY_COMPILING[device.type]
+    if device.type != "cuda":
+        return ExecutionPath(channels_last=True, fused_optimizer=True, cpu_kernels=repays)
+    can_compile = torch.cuda.get_device_capability(device) >= TRITON_CAPABILITY
+    # cuDNN's channels-last kernels are built for tensor cores, which strict fp32 does not use.
+    return ExecutionPath(fused_optimizer=True, compiled=can_compile and repays, cuda_graph=True)

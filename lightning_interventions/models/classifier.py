@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from pytorch_lightning import LightningModule
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.hooks import RemovableHandle
 from torchmetrics import MeanMetric
@@ -18,6 +18,7 @@ from lightning_interventions.execution.fused_norm import FusedNormRelu
 from lightning_interventions.execution.graph import GraphedLoss
 from lightning_interventions.execution.kernels import compile_kernel
 from lightning_interventions.execution.path import ExecutionPath
+from lightning_interventions.kernels.layers import use_kernels
 from lightning_interventions.reproducibility.preserve import preserve_state
 from lightning_interventions.rules.base import rule_of
 
@@ -81,7 +82,11 @@ class Classifier(LightningModule):
         self.path = path
         self.network.to(memory_format=path.memory_format)
         compiler = partial(compile_kernel, batch_size=batch_size, memory_format=path.memory_format)
-        self.network.fuse(FusedNormRelu(compiler) if path.compiled else None)
+        kernels = rule_of(self.network).kernels = path.load_kernels()
+        for layer in self.network.modules():
+            if isinstance(layer, nn.Conv2d):
+                use_kernels(layer, kernels)
+        self.network.fuse(kernels.norm_relu if kernels else FusedNormRelu(compiler) if path.compiled else None)
         rule_of(self.network).compile(compiler if path.compiled else None)
         self.objective = GraphedLoss(self.network) if path.cuda_graph else self._plain_objective
 

@@ -1,18 +1,21 @@
 """The CIFAR ResNet of He et al. (2016), with parameter-free (option A) shortcuts."""
 
 import math
+from collections.abc import Callable
 from itertools import pairwise
 
 from torch import Tensor, nn
 from torch.nn import functional
 
 from lightning_interventions._compat.module_hooks import count_forward_hooks
-from lightning_interventions.execution.fused_norm import FusedNormRelu
 from lightning_interventions.reproducibility.streams import stream
 
 from .depth import blocks_per_stage
 
 WIDTHS = (16, 32, 64)
+
+FusedNormRelu = Callable[[Tensor, Tensor | None, nn.BatchNorm2d, bool], Tensor | None]
+"""From the input, the shortcut, the BatchNorm and whether a ReLU follows, the output; or None if it cannot serve."""
 
 
 class NormRelu(nn.Module):
@@ -27,11 +30,11 @@ class NormRelu(nn.Module):
         self.fused: FusedNormRelu | None = None
 
     def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
-        if self.fused is None or not self.norm.training or _is_hooked(self.norm):
-            return self.relu(self.norm(x) if shortcut is None else self.norm(x) + shortcut)
-        if _is_hooked(self.relu) or type(self.relu) is not nn.ReLU:
-            return self.relu(self.fused(x, shortcut, self.norm, relu=False))
-        return self.fused(x, shortcut, self.norm, relu=True)
+        if self.fused is not None and not _is_hooked(self.norm):
+            with_relu = type(self.relu) is nn.ReLU and not _is_hooked(self.relu)
+            if (output := self.fused(x, shortcut, self.norm, with_relu)) is not None:
+                return output if with_relu else self.relu(output)
+        return self.relu(self.norm(x) if shortcut is None else self.norm(x) + shortcut)
 
 
 def _is_hooked(module: nn.Module) -> bool:
@@ -88,7 +91,7 @@ class ResNet(nn.Module):
         return self.head(self.blocks(self.act(self.stem(images))).mean((2, 3)))
 
     def fuse(self, kernels: FusedNormRelu | None) -> None:
-        """Train with `kernels` in place of BatchNorm and ReLU, or with the plain modules again."""
+        """Run `kernels` in place of BatchNorm and ReLU, or with the plain modules again."""
         for module in self.modules():
             if isinstance(module, NormRelu):
                 module.fused = kernels

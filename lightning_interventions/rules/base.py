@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import nn
 
 from lightning_interventions.errors import InterventionError
 
 from .parts import Parts
+
+if TYPE_CHECKING:
+    from lightning_interventions.kernels.operations import CpuKernels
 
 Compiler = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -37,6 +40,9 @@ class Rule:
     """False inside `exact`."""
     elementwise_cost = 1.0
     """What compiling saves under this rule, relative to BP."""
+    kernels: "CpuKernels | None" = None
+    """The CPU's kernels, on the tuned path."""
+
     parts: Parts
     seed: int
 

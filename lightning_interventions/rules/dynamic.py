@@ -128,7 +128,9 @@ class DynamicInnovation(PopulationRule, KolenPollack):
         if scale is not None:  # the traffic is scaled as the instruction is
             gain, alpha, beta = gain * scale, alpha * scale, beta * scale
         signals = (instruction, activity, gain, alpha, beta, self.expect)
-        taught = self._teaching(*signals)
+        kernels = self.kernels if self.expect is DynamicInnovation.expect else None
+        if kernels is None or (taught := kernels.teach(*signals[:-1])) is None:
+            taught = self._teaching(*signals)
         if self.findings is not None:
             self.findings.append(self._inspect(taught, *signals))
         return taught

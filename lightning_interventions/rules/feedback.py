@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from typing_extensions import override
 
 from lightning_interventions.activations.calls import in_reentrant_checkpoint
+from lightning_interventions.kernels.layers import plain_forward
 from lightning_interventions.layers.feedback import feedback_name
 from lightning_interventions.layers.kinds import LinearOrConv
 from lightning_interventions.reproducibility.streams import stream
@@ -62,8 +63,7 @@ class FeedbackRule(Rule):
             return through_feedback(layer, self.feedback(layer), input, *args, **kwargs)
         if self.enabled and layer.training and in_reentrant_checkpoint():
             self.feedback(layer)  # if it draws random numbers, later dropout must draw as it will in the repeat
-        plain: Any = type(layer).forward
-        return plain(layer, input, *args, **kwargs)
+        return plain_forward(layer, input, *args, **kwargs)
 
 
 class _RandomFeedback(FeedbackRule):

@@ -7,11 +7,14 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
+from lightning_interventions.kernels.layers import on_kernels
 from lightning_interventions.layers.kinds import Conv, LinearOrConv
 
 
 def through_feedback(layer: LinearOrConv, feedback: Tensor, inputs: Tensor, output_size: Any = None) -> Tensor:
     """`layer(inputs)`, with the error sent back through `feedback`."""
+    if (output := on_kernels(layer, inputs, feedback)) is not None:
+        return output
     if isinstance(layer, nn.Linear):
         return _Product.apply(None, inputs, layer.weight, feedback, layer.bias)
     if inputs.dim() < layer.weight.dim():

@@ -6,6 +6,7 @@ from run_support import RULES
 from torch.nn import functional
 
 from lightning_interventions import InterventionStrategy, declare_phase
+from lightning_interventions.callbacks import Modulation, NoiseSchedule, Pruning
 from lightning_interventions.execution.fused_norm import FusedNormRelu
 from lightning_interventions.execution.graph import GraphedLoss
 from lightning_interventions.execution.kernels import compile_kernel
@@ -16,6 +17,9 @@ from lightning_interventions.models.classifier import Recipe
 from lightning_interventions.rules import DirectFeedbackAlignment, audit_invariants, convert, rule_of
 
 CPU = torch.device("cpu")
+KERNELS = choose_path("tuned", CPU, units=0)
+# The GPU's compiled kernels, built for the CPU.
+COMPILED = ExecutionPath(channels_last=True, fused_optimizer=True, compiled=True)
 
 
 def batch(seed, size=16, dtype=torch.float32):
@@ -35,7 +39,7 @@ def changes(model, batches, **options):
     before = {name: value.clone() for name, value in model.state_dict().items()}
     options = QUIET | {"strategy": InterventionStrategy(), "enable_checkpointing": False, "max_epochs": 1} | options
     pl.Trainer(**options).fit(model, in_order(batches))
-    return {name: value - before[name] for name, value in model.state_dict().items()}
+    return {name: model.state_dict()[name] - value for name, value in before.items()}
 
 
 def assert_near(actual, expected, tolerance):
@@ -43,12 +47,27 @@ def assert_near(actual, expected, tolerance):
         assert (actual[name] - change).double().norm() <= tolerance * change.double().norm(), name
 
 
-@pytest.mark.parametrize("rule", [*RULES, "shared dfa"])
-def test_one_compiled_step_matches_one_eager_step(rule):
+@pytest.mark.parametrize(
+    ("rule", "path"), [*((rule, KERNELS) for rule in [*RULES, "shared dfa"]), ("dynamic", COMPILED)]
+)
+def test_one_tuned_step_matches_one_eager_step(rule, path):
     tuned = classifier(rule)
-    tuned.use(choose_path("tuned", CPU, units=0), batch_size=16)
-    assert tuned.path.compiled
+    tuned.use(path, batch_size=16)
     assert_near(changes(tuned, [batch(1)]), changes(classifier(rule), [batch(1)]), 2e-4)
+
+
+@pytest.mark.parametrize("rule", ["bp", "dfa", "dynamic"])
+def test_the_kernels_do_every_convolution_under_masks_noise_and_modulation(rule):
+    def step(model):
+        callbacks = [Pruning(0.8), NoiseSchedule(0.3, seed=0), Modulation(0.7, "tanh", sites="*.act1.relu")]
+        return changes(model, [batch(1)], callbacks=callbacks)
+
+    (tuned := classifier(rule)).use(KERNELS, batch_size=16)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        found = step(tuned)
+        tuned.eval()(batch(2)[0])
+    assert not [event.name for event in profile.events() if "aten::conv" in event.name]
+    assert_near(found, step(classifier(rule)), 2e-4)
 
 
 @pytest.mark.parametrize("is_hooked", [False, True])
@@ -63,11 +82,12 @@ def test_the_tuned_arithmetic_is_the_eager_arithmetic_in_float64(rule, is_hooked
     assert_near(changes(tuned, batches, precision="64-true"), changes(eager, batches, precision="64-true"), 1e-10)
 
 
-def test_the_compiled_projection_holds_the_limits_at_a_million():
+@pytest.mark.parametrize("path", [KERNELS, COMPILED])
+def test_the_tuned_projection_holds_the_limits_at_a_million(path):
     model = classifier("dynamic")
     for population in rule_of(model.network).populations():
         population.get("traffic_gain").mul_(1e6)
-    model.use(choose_path("tuned", CPU, units=0), batch_size=16)
+    model.use(path, batch_size=16)
     found = audit_invariants(model.network, *model.to_memory_format(batch(1)))
     assert found["traffic_to_instruction"] > 1e6
     assert max(found["instruction_error"], found["traffic_ratio"], found["soma_slope"]) < 1e-5
@@ -76,7 +96,7 @@ def test_the_compiled_projection_holds_the_limits_at_a_million():
 
 def test_auto_compiles_only_a_run_that_repays_it(monkeypatch):
     assert choose_path("eager", CPU, 1e15) == ExecutionPath()
-    assert [choose_path("auto", CPU, units).compiled for units in (1e9, 1e12)] == [False, True]
+    assert [choose_path("auto", CPU, units).cpu_kernels for units in (1e9, 1e12)] == [False, True]
     for capability, compiled in (((6, 1), False), ((9, 0), True)):
         monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _, capability=capability: capability)
         path = choose_path("tuned", torch.device("cuda"), 0)

@@ -35,7 +35,7 @@ class CompileAndCapture(Callback):
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         batch_size = self.datamodule.batch_size // trainer.world_size
         batch = pl_module.to_memory_format(next(iter(self.datamodule.probe_batches(batch_size, pl_module.device))))
-        if pl_module.path.compiled:
+        if pl_module.path.compiled or pl_module.path.cpu_kernels:
             logger.info("Compiling: up to half a minute the first time, and a few seconds once cached.")
         while not self._has_started(pl_module, batch, batch_size):
             pass

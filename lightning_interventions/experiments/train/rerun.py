@@ -72,6 +72,9 @@ def resumed(earlier: Content, now: Content) -> Content:
     ):
         if was != is_now:
             logger.info(f"This resume cannot be exact: the {what} was {was}, and is {is_now}.")
+    if before["device"] == "cpu" and earlier["execution"]["compiled"]:
+        logger.info("This resume cannot be exact: the run began on the CPU kernels of release 0.1.0.")
+        earlier = earlier | {"execution": earlier["execution"] | {"compiled": False, "cpu_kernels": True}}
     start = {key: now[key] for key in ("hardware", "source", "versions")}
     return earlier | {"data": now["data"], "resumes": [*earlier["resumes"], start]}
 

@@ -41,7 +41,7 @@ def test_a_run_stopped_everywhere_ends_as_an_unbroken_one(tmp_path, rule, execut
     reset = after_batches([8], lambda trainer: declare_phase(trainer, "test"))
     whole = tiny_run(tmp_path / "whole", *overrides, observers=[reset])
     assert whole["optimizer_resets"] == [{"step": 4, "reason": "test"}]
-    assert whole["execution"]["compiled"] == (execution == "tuned")
+    assert whole["execution"]["cpu_kernels"] == (execution == "tuned")
     stops = [1, 2, 5, 7, 8, 10, 14, 20]
     for stop in stops:
         if stop == 20:  # a crash goes back to the last epoch's end, and the rows logged since are dropped

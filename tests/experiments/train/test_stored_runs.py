@@ -124,3 +124,13 @@ def test_a_panel_from_a_newer_release_is_refused(tmp_path, pattern):
     file.write_text(json.dumps(json.loads(file.read_text()) | {"format_version": 99}))
     with pytest.raises(NewerFormatError, match="upgrade"):
         judge(tmp_path)
+
+
+def test_a_run_on_the_first_releases_compiled_path_goes_on_and_says_that_it_is_not_exact(stopped, tmp_path, capsys):
+    checkpoint = torch.load(stopped, weights_only=True)
+    checkpoint["run"]["execution"] |= {"channels_last": True, "compiled": True}
+    torch.save(checkpoint, stopped)
+    record = tiny_run(tmp_path, *RUN)
+    assert "cannot be exact: the run began on the CPU kernels" in capsys.readouterr().err
+    assert record["execution"]["cpu_kernels"] and not record["execution"]["compiled"]
+    assert record["test_loss"] == pytest.approx(RECORD["test_loss"], rel=0.02)

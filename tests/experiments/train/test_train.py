@@ -1,6 +1,7 @@
 import copy
 import csv
 import json
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ from pytorch_lightning.callbacks import LambdaCallback
 from run_support import ROOT, RULES, TINY, tiny_run, train_config
 from torch._inductor import config as inductor_config
 
+from lightning_interventions.execution.path import ExecutionPath
 from lightning_interventions.experiments.panel.thresholds import thresholds
 from lightning_interventions.experiments.train.builders import build_callbacks, build_rule
 from lightning_interventions.experiments.train.protocol import INVARIANT_LIMITS, protocol_violations
@@ -106,7 +108,11 @@ def test_a_diverged_run_stops_and_its_record_says_so(tmp_path):
 
 def test_without_a_compiler_it_says_why_once_and_trains(tmp_path, capsys, monkeypatch):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "cache"))
-    with inductor_config.patch({"cpp.cxx": (str(tmp_path / "no-compiler"),)}):
+    as_on_a_gpu = ExecutionPath(channels_last=True, fused_optimizer=True, compiled=True)
+    with (
+        patch("lightning_interventions.experiments.train.record.choose_path", return_value=as_on_a_gpu),
+        inductor_config.patch({"cpp.cxx": (str(tmp_path / "no-compiler"),)}),
+    ):
         record = tiny_run(tmp_path / "run", "execution=tuned", "batch_size=17")
     (said,) = [line for line in capsys.readouterr().err.splitlines() if "Compilation failed" in line]
     assert "No working C++ compiler" in said

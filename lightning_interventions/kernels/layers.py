@@ -1,0 +1,28 @@
+"""Marks the convolutions of a model that are to run on the kernels. It does not import Numba."""
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor, nn
+
+if TYPE_CHECKING:
+    from .operations import CpuKernels
+
+
+def use_kernels(layer: nn.Conv2d, kernels: "CpuKernels | None") -> None:
+    """A learning rule that has taken over the layer's `forward` asks `on_kernels` itself."""
+    vars(layer)["kernels"] = kernels
+    if kernels is not None and "forward" not in vars(layer):
+        vars(layer)["forward"] = partial(plain_forward, layer)
+
+
+def on_kernels(layer: nn.Module, x: Tensor, feedback: Tensor | None = None) -> Tensor | None:
+    """`layer(x)`, or None if the layer is not marked or the kernels do not serve it."""
+    kernels = vars(layer).get("kernels")
+    return None if kernels is None else kernels.convolve(layer, x, feedback)
+
+
+def plain_forward(layer: nn.Module, input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """The layer's own function, with autograd's gradient."""
+    output = on_kernels(layer, input)
+    return type(layer).forward(layer, input, *args, **kwargs) if output is None else output

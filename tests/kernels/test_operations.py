@@ -1,0 +1,158 @@
+"""Every kernel against float64 autograd, with the memory around each of its arrays watched."""
+
+import copy
+from contextlib import contextmanager
+
+import pytest
+import torch
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from torch import nn
+from torch.nn import functional
+
+from lightning_interventions.kernels.launch import Kernel
+from lightning_interventions.kernels.operations import CpuKernels
+from lightning_interventions.reproducibility.precision import strict_fp32
+from lightning_interventions.rules import DynamicInnovation, innovation
+
+KERNELS, MARGIN = CpuKernels(), 8192
+seeded = settings(derandomize=True, deadline=None, max_examples=40)
+shapes = st.tuples(st.integers(1, 11), st.integers(1, 13), st.integers(1, 13))
+widths = st.sampled_from([16, 32, 48])
+
+
+@contextmanager
+def fenced():
+    """Runs each kernel on copies that lie among NaNs. A read outside spoils the result, and a write is seen."""
+    launch = Kernel.__call__
+
+    def on_copies(kernel, tasks, *arguments, **constants):
+        copies = {}
+        for tensor in (each for each in arguments if isinstance(each, torch.Tensor)):
+            size = 1 + sum((length - 1) * step for length, step in zip(tensor.shape, tensor.stride(), strict=True))
+            flat, memory = tensor.data.as_strided([size], [1]), tensor.new_full([size + 2 * MARGIN], torch.nan)
+            copies.setdefault(tensor.data_ptr(), (flat, memory, memory[MARGIN:-MARGIN].copy_(flat)))
+        moved = (copies[each.data_ptr()][2] if isinstance(each, torch.Tensor) else each for each in arguments)
+        launch(kernel, tasks, *moved, **constants)
+        for flat, memory, inside in copies.values():
+            assert memory[:MARGIN].isnan().all() and memory[-MARGIN:].isnan().all()
+            flat.copy_(inside)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Kernel, "__call__", on_copies)
+        yield
+
+
+def assert_near(found, exact):
+    for ours, reference in zip(found, exact, strict=True):
+        assert ours.shape == reference.shape
+        assert (ours.double() - reference).norm() <= 2e-5 * reference.norm()
+
+
+def with_gradients(output, inputs, error):
+    return [output, *torch.autograd.grad(output, [x for x in inputs if x.requires_grad], error.to(output.dtype))]
+
+
+@seeded
+@given(
+    shapes,
+    st.sampled_from([1, 3, 16, 32]),
+    widths,
+    st.integers(1, 3),
+    st.sampled_from(["both", "input", "weight"]),
+    st.booleans(),
+)
+@example((130, 16, 16), 16, 16, 1, "both", True)
+def test_a_convolution_and_its_gradients(shape, inputs, outputs, stride, wanted, has_feedback):
+    torch.manual_seed(sum(shape))
+    layer = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False).requires_grad_(wanted != "input" or inputs < 16)
+    x = torch.randn(shape[0], inputs, *shape[1:], requires_grad=wanted != "weight" and inputs >= 16)
+    feedback = torch.randn_like(layer.weight, memory_format=torch.channels_last) if has_feedback else None
+    error = torch.randn_like(layer(x))
+    with fenced():
+        found = with_gradients(KERNELS.convolve(layer, x, feedback), [x, layer.weight], error)
+    exact = with_gradients(
+        functional.conv2d(x.double(), layer.weight.double(), None, stride, 1), [x, layer.weight], error
+    )
+    if has_feedback and x.requires_grad:
+        exact[1] = torch.nn.grad.conv2d_input(x.shape, feedback.double(), error.double(), stride, 1)
+    assert_near(found, exact)
+
+
+@seeded
+@given(
+    shapes.filter(lambda shape: shape[0] * shape[1] * shape[2] > 3),
+    widths,
+    st.booleans(),
+    st.booleans(),
+    st.sampled_from([0, 20]),
+)
+@example((40, 16, 16), 16, True, True, 0)
+def test_batch_norm_with_a_shortcut_and_relu(shape, width, has_shortcut, relu, mean):
+    torch.manual_seed(sum(shape))
+    norm = nn.BatchNorm2d(width)
+    nn.init.normal_(norm.weight), nn.init.normal_(norm.bias)
+    reference = copy.deepcopy(norm).double()
+    x, shortcut, error = ((torch.randn(shape[0], width, *shape[1:]) + shift).requires_grad_() for shift in (mean, 0, 0))
+    inputs = [x, shortcut][: 1 + has_shortcut]
+
+    def exact():
+        return (torch.relu if relu else torch.clone)(reference(x.double()) + has_shortcut * shortcut.double())
+
+    with fenced():
+        output = KERNELS.norm_relu(x, shortcut if has_shortcut else None, norm, relu)
+        found = with_gradients(output, [*inputs, *norm.parameters()], error)
+        assert_near(found, with_gradients(exact(), [*inputs, *reference.parameters()], error))
+        assert_near(norm.buffers(), (buffer.double() for buffer in reference.buffers()))
+        norm.eval(), reference.eval()
+        with torch.no_grad():
+            assert_near([KERNELS.norm_relu(x, shortcut if has_shortcut else None, norm, relu)], [exact()])
+
+
+@seeded
+@given(shapes, widths, st.sampled_from([1, 1e6]))
+def test_the_teaching_signal_under_any_traffic(shape, width, traffic):
+    torch.manual_seed(sum(shape))
+    instruction, activity = torch.randn(2, shape[0], width, *shape[1:])
+    signals = (instruction, activity.relu(), *traffic * torch.randn(3, 1, width, *shape[1:], dtype=torch.float64))
+    with fenced():
+        taught = KERNELS.teach(*signals)
+    assert_near([taught], [innovation.teaching(instruction.double(), *signals[1:], DynamicInnovation.expect)])
+
+
+def test_results_repeat_on_several_threads():
+    torch.manual_seed(0)
+    layer, norm, x = (
+        nn.Conv2d(16, 16, 3, 1, 1, bias=False),
+        nn.BatchNorm2d(16),
+        torch.randn(40, 16, 12, 12, requires_grad=True),
+    )
+
+    def results(threads):
+        with strict_fp32(threads):
+            output = KERNELS.norm_relu(KERNELS.convolve(layer, x), None, norm, True)
+            assert torch.get_num_threads() == threads
+            return with_gradients(output, [x, layer.weight], x.detach())
+
+    torch.testing.assert_close([results(2), results(3)], [results(1)] * 2, rtol=0, atol=0)
+
+
+def test_a_nan_is_not_hidden_by_the_relu():
+    x = torch.randn(2, 16, 3, 3)
+    x[0, 0, 0, 0] = torch.nan
+    assert KERNELS.norm_relu(x, None, nn.BatchNorm2d(16), True)[:, 0].isnan().all()
+
+
+@pytest.mark.parametrize(
+    ("layer", "x"),
+    [
+        (nn.Conv2d(16, 16, 3, 1, 1), torch.ones(1, 16, 4, 4)),
+        (nn.Conv2d(16, 16, 3, 1, 0, bias=False), torch.ones(1, 16, 4, 4)),
+        (nn.Conv2d(16, 24, 3, 1, 1, bias=False), torch.ones(1, 16, 4, 4)),
+        (nn.Conv2d(16, 16, 3, 1, 1, bias=False), torch.ones(1, 8, 4, 4)),
+        (nn.Conv2d(16, 16, 3, 1, 1, bias=False), torch.ones(1, 16, 4, 4).double()),
+        (nn.Conv2d(3, 16, 3, 1, 1, bias=False), torch.ones(1, 3, 4, 4, requires_grad=True)),
+    ],
+)
+def test_what_the_kernels_cannot_serve_is_left_to_torch(layer, x):
+    assert KERNELS.convolve(layer, x) is None
