@@ -27,7 +27,7 @@ def preserve_attributes(*owners: object, tensors: bool = False) -> Iterator[None
         if isinstance(value, dict | list | set):
             result: Any = copies.setdefault(id(value), copy.copy(value))
             for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
-                result[key] = copied(value[key])
+                result[key] = copied(result[key])
             return result
         if tensors and isinstance(value, Tensor):
             is_parameter = isinstance(value, nn.Parameter)

@@ -25,7 +25,8 @@ def explain(error: ValidationError, schema: Schema, values: Any) -> str:
     location = list(first["loc"])
     if first["type"].startswith("union_tag"):
         location.append(first["ctx"]["discriminator"].strip("'"))
-    definitions, keys = schema.get("$defs", {}), []
+    definitions = schema.get("$defs", {})
+    keys: list[Any] = []
     for part in location:
         schema = _group(schema, definitions) or schema
         if tags := schema.get("discriminator", {}).get("mapping"):

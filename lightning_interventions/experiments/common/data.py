@@ -18,7 +18,7 @@ from .provenance import current_sweep
 if TYPE_CHECKING:
     from lightning_interventions.data import ImageData, ImageDataModule
 
-OPERATIONAL_DATA_KEYS = ("data.root", "data.url", "data.max_overlap")
+OPERATIONAL_DATA_KEYS: tuple[str, ...] = ("data.root", "data.url", "data.max_overlap")
 """They do not affect the result. The data's fingerprint is compared instead of its place."""
 
 

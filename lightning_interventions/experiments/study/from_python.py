@@ -71,10 +71,13 @@ def run_study(
     devices = {"devices": 1} | ({"kind": hardware} if isinstance(hardware, str) else hardware)
     own = {"data": {"name": "own"}, "hardware": devices, "lr": None, "runs": "runs", "out": str(Path(out))}
     config, task = StudyConfig.parse(_merged(defaults() | own, keys)), UserTask(model, train, held_out, loss)
-    with environment_restored(), task.generators_restored(), stopping_at_once((signal.SIGTERM,)):
-        hardware = config.hardware.claim()
-        with hardware.hide_gpus():
-            return study(config, task)
+    with (
+        environment_restored(),
+        task.generators_restored(),
+        stopping_at_once((signal.SIGTERM,)),
+        config.hardware.claim().hide_gpus(),
+    ):
+        return study(config, task)
 
 
 def _merged(usual: Any, given: Any) -> Any:

@@ -16,8 +16,10 @@ from lightning_interventions.evidence.budgets import Cost
 from lightning_interventions.evidence.measuring import labelled
 from lightning_interventions.experiments.common.trainer import build_trainer
 from lightning_interventions.experiments.study.packed.learner import PackedLearner
+from lightning_interventions.layers.frozen import untrained_parts
 from lightning_interventions.layers.kinds import BatchNorm
 from lightning_interventions.reproducibility.streams import seeded
+from lightning_interventions.sparsity.masks import masks
 from lightning_interventions.strategy.devices.hardware import Hardware
 
 from .candidates import Candidate
@@ -40,7 +42,7 @@ def train(
     model: Any, candidate: Candidate, task: Task, config: StudyConfig, hardware: Hardware, progress_bar: bool
 ) -> TrainingCost:
     purpose = "baseline" if candidate.family == BASELINE else "branch"  # so all candidates meet the same batches
-    intervention = _intervention(candidate, task, config)
+    intervention = _intervention(model, candidate, task, config)
     counter = StepCounter(intervention)
     callbacks = [intervention, counter, *([] if candidate.lr is None else [FixedLearningRate(candidate.lr)])]
     trainer = build_trainer(
@@ -87,14 +89,19 @@ def refresh_statistics(model: Any, seed: int, task: Task, device: torch.device) 
             norm.load_state_dict(state)
 
 
-def _intervention(candidate: Candidate, task: Task, config: StudyConfig) -> Any:
+def _intervention(model: Any, candidate: Candidate, task: Task, config: StudyConfig) -> Any:
     setting, covered = candidate.setting, {"include": config.include, "exclude": config.exclude}
     if candidate.family == BASELINE:
         return Pruning(config.sparsity, at="100%", allocation=config.allocation, **covered)
+    # A frozen part that the baseline left dense is a teacher, and one that it pruned is a backbone.
+    frozen = untrained_parts(model)
+    teachers = [part for part in frozen if not masks(model.get_submodule(part))] if frozen else None
     if candidate.family == "noise":
-        return NoiseSchedule(setting["start"], setting["end"], sites=config.sites, seed=candidate.seed)
+        return NoiseSchedule(
+            setting["start"], setting["end"], sites=config.sites, exclude=teachers, seed=candidate.seed
+        )
     if candidate.family == "modulation":
-        return Modulation(setting["damping"], setting["activation"], sites=config.sites)
+        return Modulation(setting["damping"], setting["activation"], sites=config.sites, exclude=teachers)
     return Regrowth(
         setting["fraction"],
         score="gradient" if candidate.family == "regrowth" else "signed",

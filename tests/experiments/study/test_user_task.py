@@ -95,18 +95,18 @@ def test_a_teacher_is_asked_about_and_once_excluded_stays_as_it_is(tmp_path, fro
     class Distilled(own_model()):
         def __init__(self):
             super().__init__()
-            self.teacher = torch.nn.Sequential(torch.nn.Linear(6, 3), torch.nn.BatchNorm1d(3))
+            self.teacher = torch.nn.Sequential(torch.nn.Linear(6, 3), torch.nn.BatchNorm1d(3), torch.nn.ReLU())
             self.teacher.requires_grad_(frozen_by != "requires_grad")[1].running_mean += 5
 
         def configure_optimizers(self):
             return torch.optim.SGD([*self.body.parameters(), *self.head.parameters()], lr=0.1)
 
-    model, keys = Distilled(), SHORT | {"epochs": 0, "noise": None, "modulation": None}
+    model, keys = Distilled(), SHORT | {"epochs": 0}
     with pytest.raises(InterventionError, match='exclude="teacher"'):
         run_study(model, *own_loaders(), out=tmp_path, **keys)
     quickly(run_study, model, *own_loaders(), out=tmp_path, exclude="teacher", **keys)
-    regrown = restore(Distilled(), next(tmp_path.glob("candidates/seed-0/regrowth*.ckpt")))
-    torch.testing.assert_close(regrown.teacher.state_dict(), model.teacher.state_dict(), rtol=0, atol=0)
+    modulated = restore(Distilled(), next(tmp_path.glob("candidates/seed-0/modulation*.ckpt")))
+    torch.testing.assert_close(modulated.teacher.state_dict(), model.teacher.state_dict(), rtol=0, atol=0)
 
 
 def test_a_list_of_batches_trains_as_a_loader_does(tmp_path):
