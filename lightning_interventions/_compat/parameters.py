@@ -1,7 +1,8 @@
-"""Signs that torch leaves on parameters and optimizers."""
+"""Signs that torch leaves on parameters, optimizers and schedulers."""
 
 from torch import nn
 from torch.optim import Optimizer
+from torch.optim.lr_scheduler import ChainedScheduler, LRScheduler, SequentialLR
 
 from .checks import private
 
@@ -16,3 +17,7 @@ def unscales_by_itself(optimizer: Optimizer) -> bool:
     if not optimizer.defaults.get("fused"):
         return bool(vars(optimizer).get("_step_supports_amp_scaling"))
     return bool(private(optimizer, "_step_supports_amp_scaling"))
+
+
+def inner_schedulers(scheduler: object) -> list[LRScheduler]:
+    return list(private(scheduler, "_schedulers")) if isinstance(scheduler, SequentialLR | ChainedScheduler) else []

@@ -69,7 +69,7 @@ def is_our_mark(name):
 def inherited_names(kind):
     """The private names of `kind`'s foreign bases that it overrides, or reaches through `self`."""
     foreign = [base for base in kind.__mro__[1:] if base.__module__.partition(".")[0] not in (*OURS, "builtins")]
-    theirs = {name for base in foreign for name in vars(base)}
+    theirs = {name for base in foreign for name in (*vars(base), *vars(base).get("__annotations__", ()))}
     for base in foreign:
         code = getattr(vars(base).get("__init__"), "__code__", None)
         theirs.update(*([code.co_names, map(str, code.co_consts)] if code else []))

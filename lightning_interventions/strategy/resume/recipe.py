@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from lightning_interventions._compat.parameters import inner_schedulers
+
 from .descriptions import flattened, hashed, numeric_arguments
 
 Settings = Iterator[tuple[str, Any]]
@@ -112,7 +114,7 @@ def _schedulers(trainer: Any) -> Settings:
     waiting = [(f"schedulers[{place}]", config.scheduler) for place, config in enumerate(trainer.lr_scheduler_configs)]
     for name, scheduler in waiting:
         yield name, scheduler
-        waiting += [(f"{name}[{place}]", inner) for place, inner in enumerate(getattr(scheduler, "_schedulers", ()))]
+        waiting += [(f"{name}[{place}]", inner) for place, inner in enumerate(inner_schedulers(scheduler))]
 
 
 def _numbers_in(function: Any) -> list[Any]:
