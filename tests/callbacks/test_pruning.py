@@ -58,6 +58,8 @@ def test_training_equals_a_reparametrised_model_with_clipping(optimizer):
 
 @pytest.mark.parametrize("kind", ["SGD", "AdamW", "Adafactor", "Rprop", "LBFGS", "Muon"])
 def test_old_momentum_and_coupled_updates_cannot_revive_a_weight(kind):
+    if not hasattr(torch.optim, kind):
+        pytest.skip(f"this torch has no {kind}")
     options = {"SGD": {"momentum": 0.9}, "LBFGS": {"max_iter": 3}}.get(kind, {})
     model = Task(optimizer=lambda ps: getattr(torch.optim, kind)([p for p in ps if p.ndim == 2], lr=0.05, **options))
     check = watch(

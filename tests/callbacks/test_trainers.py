@@ -203,6 +203,11 @@ def test_layers_built_in_setup_are_found():
     assert (len(masks(model)), len(modulations(model))) == (3, 2)
 
 
+def swa_state_allowed():
+    """On torch 2.7, SWALR puts one of its own methods in its state."""
+    return torch.serialization.safe_globals([getattr, torch.optim.swa_utils.SWALR])
+
+
 @pytest.mark.parametrize("first", [True, False])
 @pytest.mark.parametrize("averaging", [lambda: moving_average(), lambda: StochasticWeightAveraging(0.05, 1)])
 def test_averaged_weights_are_sparse_and_modulated_in_the_model_and_its_checkpoints(averaging, first, tmp_path):
@@ -215,10 +220,12 @@ def test_averaged_weights_are_sparse_and_modulated_in_the_model_and_its_checkpoi
 
     model = run()
     assert_zero_outside_masks(model)
-    saved = torch.load(tmp_path / "epoch=1.ckpt", weights_only=True)["state_dict"]
+    with swa_state_allowed():
+        saved = torch.load(tmp_path / "epoch=1.ckpt", weights_only=True)["state_dict"]
     assert int((saved["net.0.weight"] == 0).sum()) == 96
     assert modulations(restore(Task(), saved)) == modulations(model) != {}
-    assert_same_model(run(ckpt_path=tmp_path / "epoch=1.ckpt"), model)
+    with swa_state_allowed():
+        assert_same_model(run(ckpt_path=tmp_path / "epoch=1.ckpt"), model)
 
 
 def test_the_epoch_that_swa_adds_for_batchnorm_is_no_part_of_the_run():
