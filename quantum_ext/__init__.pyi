@@ -24,6 +24,7 @@ from .model.drive import Drive as Drive
 from .model.markov import ClassicalChain as ClassicalChain
 from .model.network import Network as Network
 from .model.schedule import Schedule as Schedule
+from .model.units import hbar_in as hbar_in
 from .tasks.calibration import Calibration as Calibration
 from .tasks.closed_forms import conversion_contrast as conversion_contrast
 from .tasks.closed_forms import phase_success as phase_success
@@ -33,5 +34,6 @@ from .tasks.definitions import EffectTask as EffectTask
 from .tasks.definitions import PhaseTask as PhaseTask
 from .tasks.definitions import Task as Task
 from .tasks.definitions import TransportTask as TransportTask
-from .tasks.definitions import with_sink as with_sink
 from .tasks.gradient import task_gradient as task_gradient
+from .tasks.sinks import with_loss as with_loss
+from .tasks.sinks import with_sink as with_sink

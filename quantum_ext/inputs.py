@@ -53,8 +53,8 @@ def _dense(value: Any) -> Any:
     return value
 
 
-def as_array(value: Any, name: str, *, real: bool = False) -> np.ndarray:
-    """A new, finite array of complex128, or of float64 if `real`."""
+def as_array(value: Any, name: str, *, real: bool | None = False) -> np.ndarray:
+    """A new, finite array of complex128, or of float64 if `real`. With None, it is complex only if it must be."""
     try:
         array = np.array(_dense(value), order="C")
         array = array.astype(float if array.dtype.kind in "biuf" else complex, casting="same_kind", copy=False)
@@ -62,6 +62,8 @@ def as_array(value: Any, name: str, *, real: bool = False) -> np.ndarray:
         raise QuantumError(f"{name} must be numbers, in rows of equal length.") from None
     if not np.isfinite(array).all():
         raise QuantumError(f"{first_entry(name, array, ~np.isfinite(array))}; it must be finite.")
+    if real is None:
+        real = array.dtype != complex or not array.imag.any()
     if not real:
         return array.astype(complex, copy=False)
     if array.dtype == complex and array.imag.any():
@@ -69,7 +71,7 @@ def as_array(value: Any, name: str, *, real: bool = False) -> np.ndarray:
     return array.real.copy() if array.dtype == complex else array
 
 
-def as_matrix(value: Any, name: str, size: int | None = None, *, real: bool = False) -> np.ndarray:
+def as_matrix(value: Any, name: str, size: int | None = None, *, real: bool | None = False) -> np.ndarray:
     """A square matrix, of `size` rows if that is given."""
     matrix = as_array(value, name, real=real)
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.size or size not in (None, len(matrix)):

@@ -135,7 +135,7 @@ def _unitary_distance(first: Interval, second: Interval) -> float:
                 f"The phases reach {radians:.1e} radians, too many for double precision to give the exact distance: "
                 "use generator_bound."
             )
-        unitaries.append((vectors * np.exp(-1j * interval.time * energies)) @ vectors.T)
+        unitaries.append((vectors * np.exp(-1j * interval.time * energies)) @ vectors.conj().T)
     relative = unitaries[0].conj().T @ unitaries[1]
     phases = np.sort(np.angle(np.linalg.eigvals(relative)))
     arc = min(phases[-1] - phases[0], 2 * np.pi - np.diff(phases).max(initial=0))

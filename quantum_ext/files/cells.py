@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise, zip_longest
 
 from quantum_ext.errors import QuantumError
@@ -22,6 +22,7 @@ _SPELLINGS = {
     "energies": "energy",
     "gamma": "dephasing",
 }
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _ROW_NUMBERS = re.compile(r"(edge[ _]?|row[ _]?)?(id|index)|#|no\.?|row|unnamed: 0")
 _NOTES = re.compile(r"(.*[ _])?(note|comment|remark|description|label|name|ref|reference|citation)s?([ _].*)?")
 # Characters that editors and web pages add, and that a reader cannot see or tell from the plain ones.
@@ -31,10 +32,12 @@ Row = dict[str, str]
 """The cell of each of ENDS and VALUES that the table has a column for."""
 
 
-def read_rows(text: str) -> Iterator[tuple[int, Row]]:
-    """Each row, with the number of its line."""
-    lines = list(io.StringIO(text.translate(_PLAIN), newline=None))
-    start, layout = _find_header(lines)
+def plain_lines(text: str) -> list[str]:
+    return list(io.StringIO(text.translate(_PLAIN), newline=None))
+
+
+def read_rows(lines: list[str], start: int, layout: "Layout") -> Iterator[tuple[int, Row]]:
+    """Each row, with the number of its line. `start` and `layout` are from `find_header`."""
     for number, line in enumerate(lines[: start - 1], 1):
         layout.check_title(number, line)
     body = enumerate(lines[start:], start + 1)
@@ -44,14 +47,14 @@ def read_rows(text: str) -> Iterator[tuple[int, Row]]:
             continue
         try:
             # A quoted cell may go on over the next lines.
-            cells = _split(chain([line], (later for _, later in body)), layout.delimiter, strict=True)
+            cells = split_cells(chain([line], (later for _, later in body)), layout.delimiter, strict=True)
         except csv.Error as error:
             raise QuantumError(f"Line {number} is not valid CSV ({error}): check its quotation marks.") from None
         if any(cells) and _columns(cells[: len(layout.columns)]) != layout.columns:
             yield number, layout.name_cells(number, cells)
 
 
-class _Layout:
+class Layout:
     """What a table's header says about its rows."""
 
     def __init__(self, delimiter: str, headings: list[str]) -> None:
@@ -90,7 +93,7 @@ class _Layout:
         """`#1,b,0.5` may be a comment, or an edge from the node #1."""
         if re.match(r"\s*#+\s", text.replace("\t", "|" if self.delimiter == "\t" else " ")):
             return
-        cells = _split(iter([text]), self.delimiter)
+        cells = split_cells(iter([text]), self.delimiter)
         values = [cell for column, cell in zip(self.columns, cells, strict=False) if column in VALUES]
         is_edge = not self.has_weights and 2 <= sum(map(bool, cells)) <= len(self.columns)
         if is_edge or re.search(r"\d", "".join(values)):
@@ -133,23 +136,35 @@ class _Layout:
         return bool(_NOTES.fullmatch(column)) and not is_number
 
 
-def _find_header(lines: list[str]) -> tuple[int, _Layout]:
+def decimal_mark(cells: Iterable[str]) -> str:
+    """One serves a whole file. 1,234 alone could be a thousand, but 0,5 anywhere settles it."""
+    settles = ("," in cell and NUMBER.fullmatch(cell) and not _THOUSANDS.fullmatch(cell) for cell in cells)
+    return "," if any(settles) else "."
+
+
+def check_mark(cell: str, mark: str, what: str) -> None:
+    if {",": ".", ".": ","}[mark] in cell:
+        raise QuantumError(
+            f"{what} is {cell!r}, whose mark could separate thousands or decimals: write every number with a decimal "
+            "point and no other mark."
+        )
+
+
+def find_header(lines: list[str]) -> tuple[int, Layout] | None:
     """The number of its line, and its layout. Titles may stand above it, and NumPy writes it as a comment."""
     for number, line in enumerate(lines[:MAX_HEADER_LINE], 1):
         for delimiter in ",;\t| ":
-            layout = _Layout(delimiter, _split(iter([line.lstrip("# ")]), delimiter))
+            layout = Layout(delimiter, split_cells(iter([line.lstrip("# ")]), delimiter))
             unknown = [name for name in layout.columns if name not in ENDS + VALUES]
             is_prose = delimiter == " " and not all(map(_ROW_NUMBERS.fullmatch, unknown))
             if set(ENDS) <= set(layout.columns) and not is_prose:
                 if twice := [column for column in ENDS + VALUES if layout.columns.count(column) > 1]:
                     raise QuantumError(f"Line {number} has two columns for {twice[0]}: keep one of them.")
                 return number, layout
-    raise QuantumError(
-        "There is no header: begin a list of edges with source,target,coupling,rate, or save matrices as .json or .npz."
-    )
+    return None
 
 
-def _split(lines: Iterator[str], delimiter: str, *, strict: bool = False) -> list[str]:
+def split_cells(lines: Iterator[str], delimiter: str, *, strict: bool = False) -> list[str]:
     if delimiter == " ":
         lines = (line.strip().replace("\t", " ") + "\n" for line in lines)
     cells = next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict), [])
@@ -157,7 +172,7 @@ def _split(lines: Iterator[str], delimiter: str, *, strict: bool = False) -> lis
 
 
 def _filled(line: str, delimiter: str) -> list[str]:
-    return [cell for cell in _split(iter([line]), delimiter) if cell]
+    return [cell for cell in split_cells(iter([line]), delimiter) if cell]
 
 
 def _columns(headings: list[str]) -> list[str]:

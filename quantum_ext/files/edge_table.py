@@ -11,18 +11,16 @@ import numpy as np
 from quantum_ext.errors import QuantumError
 from quantum_ext.model.graphs import require_nodes
 
-from .cells import ENDS, NUMBER, VALUES, Row, read_rows
+from .cells import ENDS, NUMBER, VALUES, Row, check_mark, decimal_mark
 
 MAX_NODES = 8192
 _NODE_VALUES = ("energy", "dephasing")
-_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _MISSING = ("NA", "N/A", "n/a", "NaN", "nan", "<NA>", "NULL", "null", "None", "-", "--", "\N{EM DASH}", "?")
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?|count:?", re.IGNORECASE)
 
 
-def parse_edge_table(text: str) -> dict[str, Any]:
+def parse_edge_table(rows: dict[int, Row]) -> dict[str, Any]:
     """The arguments of `Network`, and `nodes`."""
-    rows = dict(read_rows(text))
     if not rows:
         raise QuantumError("There are no rows below the header.")
     ends = {line: _ends(line, row) for line, row in rows.items()}
@@ -30,13 +28,13 @@ def parse_edge_table(text: str) -> dict[str, Any]:
     places, size = {name: place for place, name in enumerate(nodes)}, len(nodes)
     require_nodes(size)
     arrays = {column: np.zeros(size if column in _NODE_VALUES else (size, size)) for column in VALUES}
-    decimal_mark = _decimal_mark(rows)
+    mark = decimal_mark(row.get(column, "") for row in rows.values() for column in VALUES)
     given: dict[tuple[str, tuple[int, ...]], int] = {}
     for line, row in rows.items():
         source, target = (places[node_name(label)] for label in ends[line])
         pair = min(source, target), max(source, target)
         indices = {"coupling": pair, "rate": (target, source), "energy": (source,), "dephasing": (source,)}
-        for column, value in _values(line, row, decimal_mark, is_node=source == target).items():
+        for column, value in _values(line, row, mark, is_node=source == target).items():
             index = indices[column]
             earlier = given.setdefault((column, index), line)
             # A coupling is often listed in both directions; a repeated rate might be meant to add.
@@ -93,8 +91,8 @@ def _nodes(ends: dict[int, tuple[str, str]]) -> list[str]:
     return sorted(names, key=lambda name: (len(name), name)) if all(map(str.isdecimal, names)) else names
 
 
-def _values(line: int, row: Row, decimal_mark: str, is_node: bool) -> dict[str, float]:
-    values = {column: _number(line, column, row[column], decimal_mark) for column in VALUES if row.get(column)}
+def _values(line: int, row: Row, mark: str, is_node: bool) -> dict[str, float]:
+    values = {column: _number(line, column, row[column], mark) for column in VALUES if row.get(column)}
     if not is_node and not row.keys() & {"coupling", "rate"}:
         values["coupling"] = 1.0
     for column, value in values.items():
@@ -112,18 +110,8 @@ def _values(line: int, row: Row, decimal_mark: str, is_node: bool) -> dict[str, 
     return {column: value for column, value in own.items() if value} or own
 
 
-def _decimal_mark(rows: dict[int, Row]) -> str:
-    """One serves a whole file. 1,234 alone could be a thousand, but 0,5 anywhere settles it."""
-    cells = (row[column] for row in rows.values() for column in VALUES if "," in row.get(column, ""))
-    return "," if any(NUMBER.fullmatch(cell) and not _THOUSANDS.fullmatch(cell) for cell in cells) else "."
-
-
-def _number(line: int, column: str, cell: str, decimal_mark: str) -> float:
+def _number(line: int, column: str, cell: str, mark: str) -> float:
     if not NUMBER.fullmatch(cell) or not math.isfinite(value := float(cell.replace(",", "."))):
         raise QuantumError(f"The {column} on line {line} is {cell!r:.60}, which is not a plain, finite number.")
-    if {",": ".", ".": ","}[decimal_mark] in cell:
-        raise QuantumError(
-            f"The {column} on line {line} is {cell!r}, whose mark could separate thousands or decimals: write every "
-            "number with a decimal point and no other mark."
-        )
+    check_mark(cell, mark, f"The {column} on line {line}")
     return value

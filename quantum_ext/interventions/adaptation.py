@@ -62,7 +62,8 @@ def adapt(
         return -noisy_success(controlled(network, controls, limit * fractions), task, levels)
 
     def loss_and_slopes(fractions: np.ndarray) -> tuple[float, np.ndarray]:
-        gradient = piecewise_gradient(_noisy_networks(controlled(network, controls, limit * fractions), levels), task)
+        networks = _noisy_networks(controlled(network, controls, limit * fractions), levels)
+        gradient = piecewise_gradient(networks, task, any(np.iscomplexobj(each.couplings) for each in controls))
         return -gradient.success, -limit * np.array([_along(gradient, control) for control in controls])
 
     # The whole gradient costs d^3, and on a large network that is more than a few more solves.
@@ -117,7 +118,7 @@ def _noisy_networks(network: Network, levels: np.ndarray) -> list[Network]:
 
 
 def _along(gradient: Gradient, control: Network) -> float:
-    pairs = np.vdot(gradient.couplings, control.mask * control.couplings) / 2
+    pairs = np.vdot(gradient.couplings, control.mask * control.couplings).real / 2
     return pairs + sum(
         np.vdot(getattr(gradient, name), getattr(control, name)) for name in ("rates", "dephasing", "energies")
     )

@@ -11,7 +11,7 @@ from quantum_ext.distances.budgets import Budget
 from quantum_ext.errors import QuantumError
 from quantum_ext.model.network import Network, require_constant, require_like
 from quantum_ext.tasks.definitions import Task
-from quantum_ext.tasks.gradient import task_gradient
+from quantum_ext.tasks.gradient import piecewise_gradient
 
 Kind = Literal["couplings", "rates"]
 # Gains closer than this differ by the solver's error alone.
@@ -103,7 +103,8 @@ def regrow(
     count = inputs.as_count(count, f"With {len(rows):,} permitted {kind} absent, count", maximum=len(rows))
 
     def gains(at: Network) -> np.ndarray:
-        return np.round((getattr(task_gradient(at, task), kind) * values)[rows, columns] / TIE)
+        slopes = getattr(piecewise_gradient([at], task, np.iscomplexobj(values)), kind)
+        return np.round((slopes.conj() * values)[rows, columns].real / TIE)
 
     order = np.argsort(-(first := gains(network)), kind="stable")
     if not np.diff(first[order[: count + 1]]).all():
@@ -184,7 +185,7 @@ def controlled(network: Network, controls: Iterable[Network], strengths: Iterabl
     added = np.zeros_like(network.couplings)
     for control, strength in zip(controls, strengths, strict=True):
         require_like(network, control, "A control")
-        added += strength * control.mask * control.couplings
+        added = added + strength * control.mask * control.couplings
         totals = {name: total + strength * getattr(control, name) for name, total in totals.items()}
     couplings = np.where(added != 0, network.mask * network.couplings + added, network.couplings)
     return network.replace(couplings=couplings, mask=network.mask | (added != 0), **totals)
@@ -215,13 +216,15 @@ def _restored(network: Network, values: np.ndarray, rows: np.ndarray, columns: n
 
 
 def _put(matrix: np.ndarray, rows: np.ndarray, columns: np.ndarray, values: Any) -> np.ndarray:
-    matrix = matrix.copy()
+    matrix = matrix.astype(np.result_type(matrix, values))
     matrix[rows, columns] = values
     return matrix
 
 
 def _put_both(matrix: np.ndarray, rows: np.ndarray, columns: np.ndarray, values: Any) -> np.ndarray:
-    return _put(_put(matrix, rows, columns, values), columns, rows, values)
+    return _put(
+        _put(matrix, rows, columns, values), columns, rows, np.conj(values) if np.iscomplexobj(values) else values
+    )
 
 
 def _pairs(rows: np.ndarray, columns: np.ndarray) -> tuple[tuple[int, int], ...]:

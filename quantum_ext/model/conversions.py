@@ -20,7 +20,7 @@ def liouvillian(hamiltonian: np.ndarray, rates: np.ndarray, dephasing: np.ndarra
     couplings = np.broadcast_to(hamiltonian[row, column], (size, len(row)))
     parts = [
         (-1j * couplings, nodes * size + row, nodes * size + column),
-        (1j * couplings, row * size + nodes, column * size + nodes),
+        (1j * couplings.conj(), row * size + nodes, column * size + nodes),
         (-decay, entries, entries),
         (rates[target, source], target * (size + 1), source * (size + 1)),
     ]

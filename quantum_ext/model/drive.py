@@ -10,6 +10,7 @@ from quantum_ext import inputs
 from quantum_ext.errors import QuantumError
 from quantum_ext.solvers.generators import Accumulate, Lindbladian, weighted_sum
 from quantum_ext.solvers.landmarks import Landmarks, reads_time
+from quantum_ext.solvers.real_form import fold
 
 from .network import Network, require_like
 
@@ -147,7 +148,7 @@ class SampledFunction:
     def signals(self, times: np.ndarray) -> np.ndarray:
         signals = np.empty((len(times), len(self.projections)))
         for row, time in zip(signals, times.tolist(), strict=True):
-            coefficients = self.network(time).coefficients
+            coefficients = map(fold, self.network(time).coefficients)
             row[:] = [each.dot(values.ravel()) for each, values in zip(self.projections, coefficients, strict=True)]
         for time in times[np.unique(np.abs(signals).argmax(0))]:
             generator = Lindbladian(*self.network(time).coefficients)

@@ -29,12 +29,12 @@ class Network(Dynamics):
     `mask * couplings + diag(energies)`. A network never changes; `replace` makes another.
 
     Args:
-        couplings: A real symmetric matrix with a zero diagonal. Whatever is left out is zero.
+        couplings: A real symmetric or complex Hermitian matrix with a zero diagonal. Whatever is left out is zero.
         rates: `rates[i, j]` is the rate of hopping from j to i.
         dephasing: One rate, or one for each node.
         mask: Which couplings act, as a symmetric matrix of 0 and 1. By default all do.
         energies: One energy, or one for each node.
-        hbar: In the units of the energies and times.
+        hbar: In the units of the energies and times. `hbar_in` gives it for the usual ones.
 
     Example:
         >>> import quantum_ext as q
@@ -68,8 +68,8 @@ class Network(Dynamics):
             "couplings": np.zeros((size, size)) if couplings is None else _as_couplings(couplings, size),
             "rates": np.zeros((size, size)) if rates is None else inputs.as_rates(rates, size),
             "mask": ~np.eye(size, dtype=bool) if mask is None else _as_mask(mask, size),
-            "dephasing": _per_node(dephasing, "dephasing", size),
-            "energies": _per_node(energies, "energies", size),
+            "dephasing": per_node(dephasing, "dephasing", size),
+            "energies": per_node(energies, "energies", size),
         }
         inputs.check_nonnegative(values["dephasing"], "dephasing")
         if (hbar := inputs.as_number(hbar, "hbar")) <= 0:
@@ -198,12 +198,12 @@ def _size_of(**arguments: Any) -> int:
 
 
 def _as_couplings(value: Any, size: int) -> np.ndarray:
-    couplings = inputs.as_matrix(value, "couplings", size, real=True)
+    couplings = inputs.as_matrix(value, "couplings", size, real=None)
     inputs.check_zero_diagonal(couplings, "couplings", "give a Hamiltonian's diagonal as energies")
-    if (couplings == couplings.T).all():
+    if (couplings == couplings.conj().T).all():
         return couplings
     inputs.check_hermitian(couplings, "couplings", ROUNDING * np.abs(couplings).max())
-    return (couplings + couplings.T) / 2
+    return (couplings + couplings.conj().T) / 2
 
 
 def _as_mask(value: Any, size: int) -> np.ndarray:
@@ -215,7 +215,7 @@ def _as_mask(value: Any, size: int) -> np.ndarray:
     return mask.astype(bool)
 
 
-def _per_node(value: Any, name: str, size: int) -> np.ndarray:
+def per_node(value: Any, name: str, size: int) -> np.ndarray:
     if value is None:
         return np.zeros(size)
     values = inputs.as_array(value, name, real=True)

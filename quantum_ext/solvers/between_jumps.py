@@ -24,7 +24,7 @@ class Part:
         self.dark = _dark_states(self.hamiltonian, self.jump_rates > 0)
         self.decay = np.add.outer(self.jump_rates, self.jump_rates) / 2
         if self.jump_rates.any():
-            bright = linalg.null_space(self.dark.T) if self.dark.size else np.eye(len(nodes))
+            bright = linalg.null_space(self.dark.conj().T) if self.dark.size else np.eye(len(nodes))
             self.solver = _Lyapunov(-1j * self.hamiltonian - np.diag(self.jump_rates / 2), bright)
 
     def dwell(self, state: np.ndarray) -> np.ndarray:
@@ -35,7 +35,7 @@ class Part:
         # The residual is accurate entry by entry, so refining gives even the least likely jumps their digits.
         for _ in range(REFINEMENTS):
             total = (total + total.conj().T) / 2
-            pushed = (self.hamiltonian @ total.view(float)).view(complex)
+            pushed = (self.hamiltonian @ total.view(self.hamiltonian.dtype)).view(complex)
             correction = self.solver.solve(state - 1j * (pushed - pushed.conj().T) - self.decay * total)
             total += correction
             if np.abs(correction).max() <= CONVERGED * np.abs(total).max():
@@ -66,7 +66,7 @@ def _dark_states(hamiltonian: np.ndarray, has_jumps: np.ndarray) -> np.ndarray:
         energies, vectors = np.linalg.eigh(hamiltonian)
         for space in np.split(vectors, 1 + np.flatnonzero(np.diff(energies) > EQUAL_ENERGY * np.ptp(energies)), 1):
             _, amplitudes, directions = np.linalg.svd(np.linalg.qr(space[has_jumps], mode="r"))
-            spaces.append(space @ directions[np.count_nonzero(amplitudes > DARK_AMPLITUDE) :].T)
+            spaces.append(space @ directions[np.count_nonzero(amplitudes > DARK_AMPLITUDE) :].conj().T)
     return np.hstack(spaces)
 
 
@@ -74,10 +74,10 @@ class _Lyapunov:
     """Solves A X + X A^+ = -Y within the span of `basis`."""
 
     def __init__(self, drift: np.ndarray, basis: np.ndarray) -> None:
-        drift = basis.T @ drift @ basis
+        drift = basis.conj().T @ drift @ basis
         values, vectors = np.linalg.eig(drift)
         if np.linalg.cond(vectors) < MAX_CONDITION:
-            self.triangle, self.into = None, np.linalg.solve(vectors, basis.T)
+            self.triangle, self.into = None, np.linalg.solve(vectors, basis.conj().T)
             sums = np.add.outer(values, values.conj())
             self.weights = -1 / np.where(sums, sums, -np.finfo(float).eps * np.abs(values).max())
         else:

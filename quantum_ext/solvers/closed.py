@@ -3,7 +3,7 @@
 import numpy as np
 
 from .generators import MULTIPLY_ADD_COST
-from .real_form import CHUNK
+from .real_form import CHUNK, fold, unfold
 
 
 def cost(size: int, states: np.ndarray, out: np.ndarray) -> float:
@@ -17,6 +17,8 @@ def advance(hamiltonian: np.ndarray, states: np.ndarray, times: np.ndarray, out:
     size = len(hamiltonian)
     energies, basis = np.linalg.eigh(hamiltonian)
     phases = np.exp(np.multiply.outer(times, -1j * energies))
+    if np.iscomplexobj(basis):
+        return _in_complex_basis(basis, phases, states, out)
     whole = out.shape[2] == size**2
     if (amplitudes := _amplitudes(states, size)) is not None:
         turned = phases * (amplitudes.real @ basis + 1j * (amplitudes.imag @ basis))
@@ -37,6 +39,18 @@ def advance(hamiltonian: np.ndarray, states: np.ndarray, times: np.ndarray, out:
         halfway = basis @ turned.reshape(len(states), -1, size, size)
         out[:, due] = (halfway @ basis.T).reshape(turned.shape) if whole else np.vecdot(halfway, basis)
     return (halfway[:, -1] @ basis.T).reshape(states.shape)
+
+
+def _in_complex_basis(basis: np.ndarray, phases: np.ndarray, states: np.ndarray, out: np.ndarray) -> np.ndarray:
+    size, inverse = len(basis), basis.conj().T
+    matrices = np.empty((len(states), size, size), complex)
+    unfold(states.reshape(matrices.shape), matrices)
+    rotated = inverse @ matrices @ basis
+    read = slice(None, None, 1 if out.shape[2] == size**2 else size + 1)
+    for index, row in enumerate(phases):
+        states = fold(basis @ (rotated * np.outer(row, row.conj())) @ inverse).reshape(states.shape)
+        out[:, index] = states[:, read]
+    return states
 
 
 def scale_coherences(states: np.ndarray, factors: np.ndarray, out: np.ndarray) -> None:

@@ -5,7 +5,7 @@ Costs are rough nanoseconds on one core, fixed so that the choice of method neve
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from scipy import linalg, sparse
@@ -65,13 +65,14 @@ class Hopping:
 
 
 class Lindbladian:
-    """dS/dt = [H, S]^T - decay * S + diag(k diag(S)), for the real form S of the density matrix."""
+    """dS/dt = [Re H, S]^T + [Im H, S] - decay * S + diag(k diag(S)), for the real form S of the density matrix."""
 
     def __init__(self, hamiltonian: np.ndarray, rates: np.ndarray, dephasing: np.ndarray) -> None:
         self.size = size = len(hamiltonian)
         self.length, self.populations = size * size, slice(None, None, size + 1)
-        self.hamiltonian = hamiltonian.copy()
-        energies = self.hamiltonian.ravel()[self.populations]
+        self.is_complex = np.iscomplexobj(hamiltonian) and bool(hamiltonian.imag.any())
+        self.hamiltonian = (hamiltonian if self.is_complex else hamiltonian.real).copy()
+        energies = self.hamiltonian.ravel()[self.populations].real
         # A common energy does nothing but cost digits.
         energies -= (energies.max() + energies.min()) / 2
         self.hopping, self.dephasing = Hopping(rates), dephasing
@@ -83,7 +84,7 @@ class Lindbladian:
         cache_misses = min(1 + size / 2000, 3)
         sparse_cost = 11000 + (1.5 * size + 0.35 * entries) * size * cache_misses
         self.is_sparse = sparse_cost < dense_cost
-        self.cost = min(dense_cost, sparse_cost) + self.length
+        self.cost = min(dense_cost, sparse_cost) * (1 + self.is_complex) + self.length
 
     @cached_property
     def damping(self) -> float:
@@ -91,7 +92,7 @@ class Lindbladian:
 
     @cached_property
     def _gershgorin_spread(self) -> float:
-        energies = self.hamiltonian.diagonal()
+        energies = self.hamiltonian.diagonal().real
         radii = np.abs(self.hamiltonian).sum(0) - np.abs(energies)
         return float((energies + radii).max() - (energies - radii).min())
 
@@ -113,15 +114,19 @@ class Lindbladian:
     def matrix(self) -> np.ndarray:
         matrix = np.zeros((self.length, self.length))
         blocks, nodes = matrix.reshape((self.size,) * 4), np.arange(self.size)
-        blocks[nodes, :, :, nodes] = self.hamiltonian
-        blocks[:, nodes, nodes, :] -= self.hamiltonian[:, None]
+        blocks[nodes, :, :, nodes] = self.hamiltonian.real
+        blocks[:, nodes, nodes, :] -= self.hamiltonian.real[:, None]
+        if self.is_complex:
+            blocks[:, nodes, :, nodes] += self.hamiltonian.imag
+            blocks[nodes, :, nodes, :] += self.hamiltonian.imag
         matrix.ravel()[:: self.length + 1] -= self.decay().ravel()
         matrix[self.populations, self.populations] += self.hopping.rates
         return matrix
 
     def accumulator(self, shift: float, scale: float, adjoint: bool) -> Accumulate:
         hamiltonian = self.hamiltonian * (-scale if adjoint else scale)
-        commute = _sparse_commutator(_compressed(hamiltonian)) if self.is_sparse else _dense_commutator(hamiltonian)
+        parts = [hamiltonian.real.copy(), hamiltonian.imag.copy()] if self.is_complex else [hamiltonian]
+        commute = _commutator([_compressed(part) for part in parts] if self.is_sparse else parts)
         return _accumulator(commute, (scale * (shift - self.decay())).ravel(), self.hopping.rates, scale, adjoint)
 
 
@@ -132,14 +137,17 @@ def weighted_sum(generators: list[Lindbladian], adjoint: bool) -> Callable[[list
     is_sparse = all(each.is_sparse for each in generators)
     pattern = np.logical_or(hamiltonians.any(0), not is_sparse)
     losses = [np.append(-each.decay(), each.hopping.rates) for each in generators]
-    terms = np.hstack([losses, hamiltonians[:, pattern]])
+    entries = hamiltonians[:, pattern]
+    parts = [entries.real, entries.imag] if np.iscomplexobj(entries) else [entries]
+    terms = np.hstack([losses, *parts])
     total = np.empty(terms.shape[1])
     factors, rates, couplings = np.split(total, [length, 2 * length])
-    if is_sparse:
-        hamiltonian = _compressed(pattern)
-        hamiltonian.data = couplings
-    commute = _sparse_commutator(hamiltonian) if is_sparse else _dense_commutator(couplings.reshape(size, size))
-    accumulate = _accumulator(commute, factors, rates.reshape(size, size), 1.0, adjoint)
+    matrices = []
+    for values in np.split(couplings, len(parts)):
+        matrices.append(_compressed(pattern) if is_sparse else values.reshape(size, size))
+        if is_sparse:
+            matrices[-1].data = values
+    accumulate = _accumulator(_commutator(matrices), factors, rates.reshape(size, size), 1.0, adjoint)
 
     def reweigh(weights: list[float]) -> Accumulate:
         blas.dgemv(1.0, terms.T, weights, 0.0, total, 0, 1, 0, 1, False, True)
@@ -159,6 +167,21 @@ def _accumulator(
         commute(vector.reshape(size, size), out.reshape(size, size))
 
     return accumulate
+
+
+def _commutator(parts: list[Any]) -> Accumulate:
+    """`parts` are the Hamiltonian's real part and any imaginary part, both dense or both sparse."""
+    real, *imaginary = parts
+    commute = _sparse_commutator(real) if sparse.issparse(real) else _dense_commutator(real)
+    if not imaginary:
+        return commute
+
+    def commute_both(state: np.ndarray, out: np.ndarray) -> None:
+        commute(state, out)
+        out += imaginary[0] @ state
+        out += (imaginary[0] @ state.T).T
+
+    return commute_both
 
 
 def _dense_commutator(hamiltonian: np.ndarray) -> Accumulate:

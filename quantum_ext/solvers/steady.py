@@ -19,7 +19,7 @@ ROUGH_ERROR = 1e-9
 def solve(hamiltonian: np.ndarray, rates: np.ndarray, dephasing: np.ndarray, start: np.ndarray | None) -> np.ndarray:
     size, jumps = len(hamiltonian), rates + np.diag(dephasing)
     jump_rates = jumps.sum(0)
-    count, labels = csgraph.connected_components(sparse.csr_array(hamiltonian), directed=False)
+    count, labels = csgraph.connected_components(sparse.csr_array(hamiltonian != 0), directed=False)
     parts = [Part(np.flatnonzero(labels == label), hamiltonian, jump_rates) for label in range(count)]
     chain, waits = _landings(parts, jumps, rough=True)
     if not _is_accurate(parts, jumps, chain, waits):
@@ -133,11 +133,11 @@ def _until_absorbed(chain: np.ndarray, classes: list[np.ndarray], first: np.ndar
 
 def _trapped(parts: list[Part], hamiltonian: np.ndarray, state: np.ndarray) -> np.ndarray:
     """The average over time of the dark part of `state`: its blocks of equal energy."""
-    columns = [np.zeros((len(state), part.dark.shape[1])) for part in parts]
+    columns = [np.zeros((len(state), part.dark.shape[1]), hamiltonian.dtype) for part in parts]
     for embedded, part in zip(columns, parts, strict=True):
         embedded[part.nodes] = part.dark
     dark = np.hstack(columns)
-    centred = hamiltonian - np.median(hamiltonian.diagonal()) * np.eye(len(state))
-    energies = (dark * (centred @ dark)).sum(0)
+    centred = hamiltonian - np.median(hamiltonian.diagonal().real) * np.eye(len(state))
+    energies = (dark.conj() * (centred @ dark)).sum(0).real
     equal = np.abs(np.subtract.outer(energies, energies)) <= EQUAL_ENERGY * np.abs(centred).sum(0).max()
-    return dark @ (equal * (dark.T @ state @ dark)) @ dark.T
+    return dark @ (equal * (dark.conj().T @ state @ dark)) @ dark.conj().T

@@ -9,7 +9,7 @@ import numpy as np
 from quantum_ext import inputs
 from quantum_ext.errors import QuantumError
 from quantum_ext.model.dynamics import Dynamics
-from quantum_ext.model.network import Network, require_constant
+from quantum_ext.model.network import Network
 
 PAULI_X = np.array([[0, 1], [1, 0]], complex)
 PAULI_Y = np.array([[0, -1j], [1j, 0]])
@@ -79,10 +79,14 @@ class Classification(Task):
         """The first input's probability of the first answer, minus that of the same input dephased."""
         return self.success(network) - self.offset
 
+    def first_input(self, size: int) -> np.ndarray:
+        """The density matrix (I + P)/2, on a network of `size` nodes."""
+        return self._placed((np.eye(2) + self.prepared) / 2, size)
+
     def arms(self, network: Dynamics) -> tuple[float, float]:
         """The probability of the first answer for the first input, and for that input dephased."""
         size = _size(network)
-        states = [self._placed((np.eye(2) + coherence) / 2, size) for coherence in (self.prepared, 0)]
+        states = [self.first_input(size), self._placed(np.eye(2) / 2, size)]
         overlaps = network.propagate(states, self.time).reshape(2, -1) @ self.matrices(size)[1].conj().ravel()
         coherent, dephased = np.clip(self.offset + overlaps.real, 0, 1).tolist()
         return coherent, dephased
@@ -189,28 +193,3 @@ class EffectTask(Task):
 def _size(network: Any) -> int:
     inputs.check_type(network, Dynamics, "network", "a Network or a Schedule")
     return network.size
-
-
-def with_sink(network: Network, node: int, rate: float) -> Network:
-    """Adds a sink: a node that drains another and gives nothing back.
-
-    Args:
-        network: The network.
-        node: The number of the node to drain.
-        rate: The rate from that node into the sink.
-
-    Returns:
-        A network with one more node, whose last is the sink.
-
-    Example:
-        >>> import quantum_ext as q
-        >>> q.with_sink(q.qubit(), node=1, rate=2).rates[-1].tolist()
-        [0.0, 2.0, 0.0]
-    """
-    require_constant(network)
-    rates = np.pad(network.rates, (0, 1))
-    rates[-1, inputs.as_node(node, "node", network.size)] = inputs.as_duration(rate, "rate")
-    padded = {name: np.pad(getattr(network, name), (0, 1)) for name in ("couplings", "dephasing", "energies")}
-    mask = np.pad(network.mask, (0, 1), constant_values=True)
-    mask[-1, -1] = False
-    return Network(rates=rates, mask=mask, hbar=network.hbar, **padded)

@@ -23,7 +23,10 @@ MIN_PANEL_FRACTION = 1e-7
 
 
 class Gradient(NamedTuple):
-    """`couplings[i, j]` is for the pair's two entries together, as if the mask let them through."""
+    """`couplings[i, j]` is for the pair's two entries together, as if the mask let them through.
+
+    On a complex network, its real and imaginary parts are the derivatives in those of the coupling.
+    """
 
     success: float
     couplings: np.ndarray
@@ -49,10 +52,10 @@ def task_gradient(network: Network, task: Task) -> Gradient:
     """
     require_constant(network)
     inputs.check_type(task, Task, "task")
-    return piecewise_gradient([network], task)
+    return piecewise_gradient([network], task, np.iscomplexobj(network.couplings))
 
 
-def piecewise_gradient(networks: Sequence[Network], task: Task) -> Gradient:
+def piecewise_gradient(networks: Sequence[Network], task: Task, is_complex: bool) -> Gradient:
     """`networks` share the task's time equally, and a coefficient changes in all of them together."""
     size, duration = networks[0].size, task.time / len(networks)
     needed = 16 * size**2 * (4 * ORDER + len(networks))
@@ -61,16 +64,16 @@ def piecewise_gradient(networks: Sequence[Network], task: Task) -> Gradient:
     sources = [source]
     for each in networks[:-1]:
         sources.append(each.propagate(sources[-1], duration))
-    turning, rates = np.zeros((2, size, size))
+    turning, rates = np.zeros((size, size), complex if is_complex else float), np.zeros((size, size))
     for each in reversed(networks):
         effect = _integrate(each, sources.pop(), effect, duration, turning, rates)
     turning *= 2 / networks[0].hbar
-    couplings = turning + turning.T
+    couplings = turning + turning.conj().T
     dephasing = rates.diagonal().copy()
     np.fill_diagonal(couplings, 0)
     np.fill_diagonal(rates, 0)
     success = task.offset + float(np.vdot(effect, source).real)
-    return Gradient(success, couplings, rates, dephasing, turning.diagonal().copy())
+    return Gradient(success, couplings, rates, dephasing, turning.diagonal().real.copy())
 
 
 def _integrate(
@@ -81,7 +84,7 @@ def _integrate(
     turning: np.ndarray,
     rates: np.ndarray,
 ) -> np.ndarray:
-    """Adds the integrals of Im(rho E) to `turning` and of E_ii rho_jj - Re(rho E)_jj to `rates`, and returns E(0)."""
+    """Adds the integrals of -i rho E to `turning` and of E_ii rho_jj - Re(rho E)_jj to `rates`, and returns E(0)."""
     nodes, weights = _clenshaw_curtis(ORDER)
     coarse = np.zeros_like(weights)
     coarse[::2] = _clenshaw_curtis(ORDER // 2)[1]
@@ -100,6 +103,8 @@ def _integrate(
             # E is Hermitian, so real rows give Im(rho E) in half the arithmetic of the whole product.
             pairs, swapped = state.view(float), np.stack([-later.imag, later.real], axis=-1).reshape(len(later), -1)
             turning += weight * (pairs @ swapped.T)
+            if np.iscomplexobj(turning):
+                turning -= 1j * weight * (pairs @ later.view(float).T)
             rates -= weight * np.einsum("ij,ij->i", pairs, later.view(float))
         rates += (diagonals[0].T * (length * weights)) @ diagonals[1]
         effect = effects[0].copy()

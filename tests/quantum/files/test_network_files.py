@@ -68,7 +68,7 @@ def test_matrices_in_json_and_npz(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "sentence"),
     [
-        ("a.csv", "0,1\n1,0\n", "no header"),
+        ("a.csv", "a,b\nb,c\n", "no header"),
         ("a.csv", HEADER, "no rows"),
         ("a.csv", TABLE.replace("0.2,", "-0.2,"), "rate on line 3 is -0.2"),
         ("a.csv", TABLE.replace("0.5", "NaN"), "coupling on line 3 is 'NaN'"),

@@ -94,7 +94,7 @@ def test_evolving_imports_neither_qutip_nor_torch():
         (lambda: Network([[0, 1], [2, 0]]), r"symmetric, but couplings\[0, 1\] is 1 and couplings\[1, 0\] is 2"),
         (lambda: Network([[0, 1e-30], [2e-30, 0]]), "symmetric"),
         (lambda: Network([[0, np.nan], [np.nan, 0]]), r"couplings\[0, 1\] is nan"),
-        (lambda: Network([[0, 1j], [-1j, 0]]), r"couplings\[0, 1\] is .*must be real"),
+        (lambda: Network([[0, 1j], [1j, 0]]), r"must be Hermitian, but couplings\[0, 1\]"),
         (lambda: Network([[3, 1], [1, 0]]), r"couplings\[0, 0\] is 3.*energies"),
         (lambda: Network([[0, 1], [1]]), "rows of equal length"),
         (lambda: Network([["0", "1"], ["1", "0"]]), "must be numbers"),
