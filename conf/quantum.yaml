@@ -12,12 +12,14 @@ sink_rate: null # rate at which an added sink drains the target (0 adds none); b
 seed: 0 # for the random shape, the disorder and the simulated shots
 
 network:
-  file: null # a table of edges, a .json or an .npz file; without it, the next four keys build a network
+  file: null # a Hamiltonian's matrix or a table of edges (.csv, .txt, .npy, .npz, .json); without it, the next four keys build a network
   shape: null # chain, ring, star, complete or random
   size: null # number of nodes
   coupling: null # coherent coupling of each edge
   rate: null # hopping rate along each edge, in both directions
   dephasing: null # dephasing rate of every node; it replaces a file's own
+  loss: 0 # rate at which every node but a sink loses its population
+  units: null # of couplings and energies: cm-1, meV, eV or rad/ps; times are then in ps, and rates per ps
 
 calibration: # the test for a nonzero contrast, in the phase and conversion tasks
   preparation: 0.01 # allowed error of the input state, as a trace distance
@@ -38,6 +40,7 @@ study:
   modulation: # one candidate for each control and strength
     controls: [dephasing, link]
     strengths: [0.1, 0.5]
+  budgets: [0.05, 0.2] # each intervention is also scaled to each of these budgets, and compared there
   challenge: { coupling_scale: 0.8, rate_scale: 1.0, dephasing: 0.2, disorder: 0.0 }
   exact_up_to: 16 # largest network, up to 32 nodes, whose budgets are exact; larger ones get upper bounds
 
@@ -49,6 +52,7 @@ hydra:
     template: |
       Runs a task, and a study of interventions, on a quantum stochastic network.
       Try: interventions quantum task=conversion
+           interventions quantum network.file=matrix.csv network.units=cm-1
            interventions quantum -m network.file=edges.csv network.dephasing=0,0.1,1
 
       Keys (key=value):

@@ -6,6 +6,7 @@ from pathlib import Path
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.experiments.common.command import load_command, output_in
 from lightning_interventions.experiments.common.output_folder import OutputFolder
+from lightning_interventions.experiments.sweep.report.results import OUTPUT as SWEEP_OUTPUT
 
 
 def write_report(folder: str | PathLike[str], out: str | PathLike[str] | None = None) -> Path:
@@ -34,5 +35,6 @@ def write_report(folder: str | PathLike[str], out: str | PathLike[str] | None = 
     destination = results if out is None else Path(out).expanduser()
     if output_in(destination) and not destination.samefile(results):
         raise InterventionError(f"{destination} holds other results: choose another folder for the report.")
-    output = output_in(results) or load_command("panel").output  # which takes any folder of runs
+    output = SWEEP_OUTPUT if SWEEP_OUTPUT.results_in(results) else output_in(results)
+    output = output or load_command("panel").output  # which takes any folder of runs
     return output.write_report(OutputFolder(destination), results)

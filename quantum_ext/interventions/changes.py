@@ -1,5 +1,6 @@
 """Pruning, regrowth, modulation and challenge. Each returns a new network and its budget."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -177,6 +178,14 @@ def challenge(
         energies=network.energies + draws,
     )
     return Change(challenged, Budget(network, challenged, time))
+
+
+def partly_regrown(network: Network, permitted: Network, ranked: Change, amount: float, kind: Kind) -> Network:
+    """With the first `amount` of `ranked.edges` restored. A fraction restores the last to that part of its value."""
+    rows, columns = np.array(ranked.edges[: math.ceil(amount)], int).reshape(-1, 2).T
+    values = _edges(permitted, kind).copy()
+    values[rows, columns] *= np.minimum(amount - np.arange(len(rows)), 1)
+    return _restored(network, values, rows, columns, kind)
 
 
 def controlled(network: Network, controls: Iterable[Network], strengths: Iterable[float]) -> Network:

@@ -67,7 +67,7 @@ def _landings(parts: list[Part], jumps: np.ndarray, *, rough: bool) -> tuple[np.
         nodes = part.nodes[indices]
         stays = np.reshape([part.stays(index, rough=rough) for index in indices.tolist()], (-1, len(part.nodes)))
         chain[:size, nodes] = jumps[:, part.nodes] @ stays.T
-        never = np.square(part.dark[indices]).sum(1)
+        never = np.square(np.abs(part.dark[indices])).sum(1)
         chain[size, nodes], waits[nodes] = never * (never > DARK_AMPLITUDE**2), stays.sum(1)
     return chain, waits
 

@@ -25,6 +25,10 @@ class Outcome(NamedTuple):
 
     state: Literal["finished", "skipped", "failed", "interrupted", "not started"]
     detail: str = ""
+    numbers: dict[str, float] | None = None
+    """The job's main results, by name. A sweep whose jobs give any gets a report that compares them."""
+    units: dict[str, str] | None = None
+    """Of those numbers and of the config's dotted keys, where they have any."""
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ def _run(config: QuantumConfig) -> Outcome:
     from lightning_interventions.experiments.common.provenance import source_revision
     from lightning_interventions.experiments.common.stored import reading
     from lightning_interventions.experiments.quantum.report.text import summary
+    from lightning_interventions.experiments.quantum.report.units import Units
 
     from .problem import build_problem
     from .results import read_results
@@ -42,7 +43,9 @@ def _run(config: QuantumConfig) -> Outcome:
         with reading(folder.path / RESULTS.name):
             print(f"{summary(results)}\n", flush=True)
         print(f"Report    {OUTPUT.write_report(folder)}")
-    return Outcome("finished", f"success {results['task']['success']:.6f} in {folder.path.name}")
+    success = results["task"]["success"]
+    detail = f"success {success:.6f} in {folder.path.name}"
+    return Outcome("finished", detail, {"success": success}, Units.of(identity).of_keys())
 
 
 COMMAND = Command(OUTPUT, "run a task or a study on a quantum stochastic network", QuantumConfig, run)

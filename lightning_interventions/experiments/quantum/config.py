@@ -1,6 +1,6 @@
 """The keys of `interventions quantum`."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -17,6 +17,7 @@ from lightning_interventions.experiments.common.config import (
     Seed,
     Several,
 )
+from lightning_interventions.experiments.common.identity import Values
 
 TaskName = Literal["transport", "phase", "conversion"]
 Shape = Literal["chain", "ring", "star", "complete", "random"]
@@ -42,10 +43,12 @@ class NetworkConfig(Section):
     coupling: float = 0.0
     rate: NotNegative = 0.0
     dephasing: NotNegative | None = None
+    loss: NotNegative = 0
+    units: Literal["cm-1", "meV", "eV", "rad/ps"] | None = None
 
     @model_validator(mode="after")
     def _file_or_shape(self) -> Self:
-        if self.file and (keys := sorted(self.model_fields_set - {"file", "dephasing"})):
+        if self.file and (keys := sorted(self.model_fields_set - {"file", "dephasing", "loss", "units"})):
             raise InterventionError(f"network.{keys[0]} is for a built-in network: drop it, or drop network.file.")
         return self
 
@@ -89,6 +92,7 @@ class StudyConfig(Section):
     regrow: Several[Count] | None
     noise: NoiseConfig
     modulation: ModulationConfig
+    budgets: Distinct[Annotated[float, Field(ge=1e-4, lt=1)]]
     challenge: ChallengeConfig
     exact_up_to: Annotated[int, Field(ge=0, le=32)]
 
@@ -107,6 +111,7 @@ class QuantumConfig(RerunConfig):
 
     # A hash of the network's values stands for the file, so that the file may move or be saved again.
     OPERATIONAL = (*RerunConfig.OPERATIONAL, "network.file")
+    ADDED: ClassVar[Values] = {"network.loss": 0, "study.budgets": [0.05, 0.2]}
 
     @model_validator(mode="before")
     @classmethod

@@ -8,7 +8,19 @@ import numpy as np
 
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.memory import require_memory
-from quantum_ext import ConversionTask, NamedNetwork, Network, PhaseTask, Task, TransportTask, read_network, with_sink
+from quantum_ext import (
+    ConversionTask,
+    NamedNetwork,
+    Network,
+    PhaseTask,
+    Task,
+    TransportTask,
+    hbar_in,
+    read_network,
+    with_loss,
+    with_sink,
+)
+from quantum_ext.tasks.sinks import are_sinks
 
 from .config import QuantumConfig, Shape
 
@@ -23,7 +35,7 @@ class Problem:
     config: QuantumConfig
     """With `sink_rate` filled in, and `target` too if it is the network's own sink."""
     declared: Network
-    """As the user gave it, with no sink added."""
+    """As the user gave it, with no sink or loss added."""
     nodes: tuple[str, ...]
     source: int
     target: int
@@ -33,19 +45,29 @@ class Problem:
         """Of the added sink, or 0 if there is none."""
         return (self.config.task == "transport" and self.config.sink_rate) or 0
 
+    @property
+    def read_node(self) -> int:
+        """The node whose population is the success of transport."""
+        return self.declared.size if self.sink_rate else self.target
+
     @cached_property
     def task(self) -> Task:
         if self.config.task == "transport":
-            return TransportTask(self.config.time, self.source, self.declared.size if self.sink_rate else self.target)
+            return TransportTask(self.config.time, self.source, self.read_node)
         kind = PhaseTask if self.config.task == "phase" else ConversionTask
         return kind(self.config.time, (self.source, self.target))
 
     @cached_property
     def network(self) -> Network:
-        return self.add_sink(self.declared)
+        return self.add_drains(self.declared)
 
-    def add_sink(self, network: Network) -> Network:
-        return with_sink(network, self.target, self.sink_rate) if self.sink_rate else network
+    def add_drains(self, network: Network) -> Network:
+        """The sink, and then the node that collects the loss."""
+        drained = with_sink(network, self.target, self.sink_rate) if self.sink_rate else network
+        if not (loss := self.config.network.loss):
+            return drained
+        # A node that pruning has cut off is no sink.
+        return with_loss(drained, np.pad(loss * ~are_sinks(self.declared), (0, drained.size - network.size)))
 
     def digest(self) -> str:
         """Of the network's values, however its file spells them."""
@@ -73,8 +95,7 @@ def build_problem(config: QuantumConfig) -> Problem:
 def _own_sink(named: NamedNetwork, config: QuantumConfig) -> int | None:
     """The sink that transport should read, or None if the network has none and needs one added."""
     network, nodes = named
-    is_coupled = (network.mask & (network.couplings != 0)).any(0)
-    sinks = np.flatnonzero(network.rates.any(1) & ~network.rates.any(0) & ~is_coupled).tolist()
+    sinks = np.flatnonzero(are_sinks(network)).tolist()
     chosen = sinks if config.target is None else [named.number(config.target)]
     if len(chosen) == 1 and chosen[0] in sinks:
         return chosen[0]
@@ -97,9 +118,10 @@ def _named_network(config: QuantumConfig) -> NamedNetwork:
     if options.file is None:
         _require_memory(options.size, config)
         weights = _edge_weights(options.shape, options.size, config.seed)
-        network = Network(options.coupling * weights, options.rate * weights, options.dephasing)
+        hbar = hbar_in(options.units) if options.units else 1
+        network = Network(options.coupling * weights, options.rate * weights, options.dephasing, hbar=hbar)
         return NamedNetwork(network, tuple(map(str, range(network.size))))
-    network, nodes = read_network(options.file)
+    network, nodes = read_network(options.file, options.units)
     _require_memory(network.size, config)
     return NamedNetwork(network if options.dephasing is None else network.replace(dephasing=options.dephasing), nodes)
 
@@ -110,7 +132,7 @@ def _require_memory(size: int, config: QuantumConfig) -> None:
         per_entry += STUDY_BYTES + GRADIENT_BYTES * ("regrowth" in families)
         per_entry += NETWORK_BYTES * len(config.study.noise.schedule)
         what, advice = "A study of", "use fewer nodes, or run the task alone with 'study.families=[]'"
-    require_memory(per_entry * (size + 1) ** 2 + 8 * size * config.points, f"{what} {size:,} nodes", advice)
+    require_memory(per_entry * (size + 2) ** 2 + 8 * size * config.points, f"{what} {size:,} nodes", advice)
 
 
 def _edge_weights(shape: Shape, size: int, seed: int) -> np.ndarray:

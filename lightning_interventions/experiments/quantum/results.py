@@ -26,11 +26,21 @@ class NetworkResult(TypedDict):
     couplings: int
     rates: int
     on_markov_boundary: bool
+    hbar: NotRequired[float]
 
 
 class Curve(TypedDict):
     times: list[float]
     success: list[float]
+
+
+class Populations(TypedDict):
+    """At the curve's times."""
+
+    nodes: dict[str, list[float]]
+    others: list[float] | None
+    sink: list[float] | None
+    lost: list[float] | None
 
 
 class TaskResult(TypedDict):
@@ -42,6 +52,7 @@ class TaskResult(TypedDict):
     success: float
     closed_form: float | None
     curve: Curve
+    populations: NotRequired[Populations]
 
 
 class CalibrationResult(TypedDict):
@@ -68,15 +79,36 @@ class CandidateResult(Scores):
     budget: dict[BudgetName, float | None]
 
 
+class MatchedChange(Scores):
+    spent: float
+    regrown: float
+    """The number of edges, of which the last may be partly restored."""
+    strengths: dict[str, float]
+
+
+class MatchedResult(TypedDict):
+    family: str
+    setting: str
+    budget: float
+    change: MatchedChange | None
+    """None if no amount of the intervention was found to spend the budget."""
+
+
+class Matched(TypedDict):
+    measure: BudgetName
+    candidates: list[MatchedResult]
+
+
 class StudyResult(TypedDict):
     intact: Scores
     candidates: list[CandidateResult]
+    matched: NotRequired[Matched]
 
 
 class Results(TypedDict):
     config: dict[str, Any]
     source: NotRequired[Source]
-    """Format 1 lacks this and the checksum, and is otherwise the same."""
+    """Format 1 lacks the checksum and every field that is not required, and is otherwise the same."""
     network: NetworkResult
     task: TaskResult
     calibration: CalibrationResult | None

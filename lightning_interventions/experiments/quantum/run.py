@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from lightning_interventions import __version__
-from quantum_ext import Calibration, conversion_contrast, phase_success
+from quantum_ext import Calibration, TransportTask, conversion_contrast, phase_success
 from quantum_ext.tasks.definitions import Classification
 
+from .populations import evolve_populations, stored_populations
 from .problem import Problem
+from .report.units import Units
 from .results import CalibrationResult, NetworkResult, TaskResult
 from .study import Study, count_edges
 
@@ -18,6 +20,7 @@ from .study import Study, count_edges
 def compute_results(problem: Problem, study: Study | None) -> dict[str, Any]:
     return {
         "versions": {"lightning-interventions": __version__} | {name: version(name) for name in ("numpy", "scipy")},
+        "units": Units.of(problem.config.identity())._asdict() if problem.config.network.units else None,
         "network": _network(problem),
         "task": (task := _task(problem)),
         "calibration": _calibration(problem, task["success"]),
@@ -33,13 +36,16 @@ def _network(problem: Problem) -> NetworkResult:
         "couplings": count_edges(problem.declared, "couplings"),
         "rates": count_edges(problem.declared, "rates"),
         "on_markov_boundary": problem.declared.on_markov_boundary,
+        "hbar": problem.declared.hbar,
     }
 
 
 def _task(problem: Problem) -> TaskResult:
     config = problem.config
     times = np.linspace(0, config.time, config.points)
-    curve = problem.task.curve(problem.network, times).tolist()
+    populations, task = evolve_populations(problem, times), problem.task
+    is_transport = isinstance(task, TransportTask)
+    curve = (populations[:, problem.read_node] if is_transport else task.curve(problem.network, times)).tolist()
     return {
         "name": config.task,
         "time": config.time,
@@ -49,12 +55,15 @@ def _task(problem: Problem) -> TaskResult:
         "success": curve[-1],
         "closed_form": _closed_form(problem),
         "curve": {"times": times.tolist(), "success": curve},
+        "populations": stored_populations(problem, populations),
     }
 
 
 def _closed_form(problem: Problem) -> float | None:
     network, config = problem.network, problem.config
     if config.task == "transport" or network.size != 2 or network.rates.any() or np.ptp(network.energies):
+        return None
+    if np.iscomplexobj(network.hamiltonian):
         return None
     gamma, omega = network.dephasing.mean(), 2 * network.hamiltonian[0, 1] / network.hbar
     if config.task == "phase":

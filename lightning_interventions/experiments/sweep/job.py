@@ -51,7 +51,7 @@ class JobFiles:
 
     def store_outcome(self, outcome: Outcome) -> None:
         with atomic_write(self._outcome) as file:
-            file.write(json.dumps([outcome.state, redact(outcome.detail)]).encode())
+            file.write(json.dumps(outcome._replace(detail=redact(outcome.detail))).encode())
 
     @property
     def _outcome(self) -> Path:

@@ -23,6 +23,8 @@ from lightning_interventions.report.tables import as_csv, as_text
 from .credentials import Credentials
 from .job import NOT_STARTED, SCRATCH, STARTED, JobFiles, JobRunner
 from .launchers import Launcher
+from .report.results import OUTPUT, RESULTS, collect, swept_settings
+from .report.table import numbers_table
 
 MAX_JOBS = 100_000
 OUTCOMES = "cells.csv"
@@ -31,6 +33,8 @@ OUTCOMES = "cells.csv"
 class Job(NamedTuple):
     label: str
     config: Any
+    swept: tuple[str, ...] = ()
+    """The overrides that tell it from the other jobs."""
 
 
 class Sweep:
@@ -45,7 +49,7 @@ class Sweep:
             self._environment = job_environment(composer.main)
             combinations = _combinations(composer)
         configs = [composer.job_config(overrides) for overrides in combinations]
-        self.jobs = list(map(Job, _labels(combinations), configs))
+        self.jobs = list(map(Job, _labels(combinations), configs, _swept(combinations)))
         hardware, *others = (getattr(config, "hardware", None) for config in configs)
         if hardware and (hardware.devices != 1 or any(other != hardware for other in others)):
             raise InterventionError("A sweep gives each run one device: choose one hardware, with hardware.devices=1.")
@@ -73,10 +77,13 @@ class Sweep:
                 _fail_unended(files)
             finally:  # also after Ctrl-C or SIGTERM
                 counts = _conclude(
-                    folder, [(job.label, *each.outcome()) for job, each in zip(jobs, files, strict=True)]
+                    folder, [(job.label, *each.outcome()[:2]) for job, each in zip(jobs, files, strict=True)]
                 )
+                outcomes = [each.outcome() for each in files]
                 if self.launcher.is_on_this_host or not counts[STARTED.state] + counts[NOT_STARTED.state]:
                     shutil.rmtree(scratch, ignore_errors=True)  # a cluster's jobs outlive this command
+            if any(outcome.numbers for outcome in outcomes):
+                _report(folder, jobs, outcomes)
         return EXIT_FAILED if counts["failed"] else 0
 
 
@@ -101,11 +108,15 @@ def _combinations(composer: Composer) -> list[tuple[str, ...]]:
     return list(product(*choices.values()))
 
 
+def _swept(combinations: Sequence[tuple[str, ...]]) -> list[tuple[str, ...]]:
+    shared = set(combinations[0]).intersection(*combinations)
+    return [tuple(each for each in overrides if each not in shared) for overrides in combinations]
+
+
 def _labels(combinations: Sequence[tuple[str, ...]]) -> list[str]:
     """Each job by the overrides that tell it from the others."""
-    shared = set(combinations[0]).intersection(*combinations) if len(combinations) > 1 else set()
-    own = ([redact_override(each) for each in overrides if each not in shared] for overrides in combinations)
-    return [" ".join(overrides) or "the defaults" for overrides in own]
+    own = _swept(combinations) if len(combinations) > 1 else combinations
+    return [" ".join(map(redact_override, overrides)) or "the defaults" for overrides in own]
 
 
 def _fail_unended(files: Sequence[JobFiles]) -> None:
@@ -122,3 +133,9 @@ def _conclude(folder: OutputFolder, rows: list[tuple[str, str, str]]) -> Counter
     table = as_text(Table("jobs", ("job", "outcome", "detail"), rows))
     print(f"\n{table}\n\n{', '.join(f'{count} {state}' for state, count in counts.items())}")
     return counts
+
+
+def _report(folder: OutputFolder, jobs: Sequence[Job], outcomes: Sequence[Outcome]) -> None:
+    results = collect([swept_settings(job.swept, job.config) for job in jobs], outcomes)
+    folder.write_json(RESULTS, dict(results))
+    print(f"\n{as_text(numbers_table(results))}\n\nReport    {OUTPUT.write_report(folder)}")

@@ -8,7 +8,18 @@ from lightning_interventions.experiments.quantum.results import BUDGETS, Results
 from lightning_interventions.report.blocks import Block, Figure, Heading, Page, Table, Text, Verdict
 from lightning_interventions.report.drawing import COLOURS, new_figure, series
 
-from .text import about_calibration, about_network, about_task, study_table
+from .populations import populations_figure, populations_table
+from .text import (
+    about_calibration,
+    about_network,
+    about_strengths,
+    about_task,
+    about_units,
+    matched_table,
+    measure_name,
+    study_table,
+)
+from .units import Units, quantity
 
 EDGES_SHOWN = 12
 
@@ -16,17 +27,31 @@ EDGES_SHOWN = 12
 def page(folder: Path) -> Page:
     stored = read_results(folder)
     curve, config = stored["task"]["curve"], stored["config"]
-    blocks: list[Block] = [Verdict(about_task(stored)), Text(about_network(stored)), _curve_figure(stored)]
+    units, populations = Units.of(config), stored["task"].get("populations")
+    blocks: list[Block] = [Verdict(about_task(stored)), Text(f"{about_network(stored)} {about_units(stored)}")]
+    blocks += [_curve_figure(stored), *([populations_figure(stored, populations)] if populations else [])]
     if stored["calibration"]:
         blocks += [Heading("Calibrated contrast"), Text(about_calibration(stored["calibration"], config))]
     if study := stored["study"]:
         blocks += [Heading("Interventions"), Text(_conditions(config))]
         blocks += [_study_figure(study), study_table(study, config)]
-        blocks += [Heading("What each one changed"), _changes(study, config["study.kind"])]
-    settings = [(key, "null" if value is None else str(value)) for key, value in config.items()]
+        blocks += [Heading("What each one changed"), _changes(study, config["study.kind"], units)]
+        if matched := study.get("matched"):
+            blocks += [Heading("At equal budgets"), matched_table(matched, config)]
+    key_units = units.of_keys()
+    settings = [
+        (key, "null" if value is None else f"{value} {key_units.get(key, '')}".rstrip())
+        for key, value in config.items()
+    ]
     blocks += [
         Heading("Success against time"),
-        Table("curve", ("time", "success"), list(zip(curve["times"], curve["success"], strict=True)), ("g", ".6f")),
+        Table(
+            "curve",
+            (units.time_label, "success"),
+            list(zip(curve["times"], curve["success"], strict=True)),
+            ("g", ".6f"),
+        ),
+        *([Heading("Populations"), populations_table(stored, populations)] if populations else []),
         Heading("Settings"),
         Table("settings", ("key", "value"), settings),
     ]
@@ -34,26 +59,27 @@ def page(folder: Path) -> Page:
 
 
 def _conditions(config: dict[str, Any]) -> str:
-    levels = ", ".join(f"{level:g}" for level in config["study.noise.schedule"])
+    units = Units.of(config)
+    levels = ", ".join(quantity(level, units.rate) for level in config["study.noise.schedule"])
     couplings, rates, dephasing, disorder = (
         config[f"study.challenge.{key}"] for key in ("coupling_scale", "rate_scale", "dephasing", "disorder")
     )
     return (
         f"Noisy is the success with dephasing of {levels} added in equal parts of the time; the noise family is tuned "
         f"on that same score. The challenge scales couplings by {couplings:g} and rates by {rates:g}, and adds "
-        f"dephasing of {dephasing:g} and disorder of {disorder:g}. A budget limits how far the success can move, and "
-        "says nothing of the direction."
+        f"dephasing of {quantity(dephasing, units.rate)} and disorder of {quantity(disorder, units.energy)}. "
+        "A budget limits how far the success can move, and says nothing of the direction."
     )
 
 
-def _changes(study: StudyResult, kind: str) -> Table:
+def _changes(study: StudyResult, kind: str, units: Units) -> Table:
     link = " \N{RIGHTWARDS ARROW} " if kind == "rates" else "\N{EN DASH}"
     rows = []
     for each in study["candidates"]:
         parts = [link.join(edge) for edge in each["edges"][:EDGES_SHOWN]]
         if (more := len(each["edges"]) - EDGES_SHOWN) > 0:
             parts.append(f"and {more:,} more in quantum.json")
-        parts += [f"{name} {strength:+z.4g}" for name, strength in each["strengths"].items()]
+        parts += about_strengths(each["strengths"], units)
         rows.append((each["family"], each["setting"], ", ".join(parts)))
     return Table("changes", ("family", "setting", "edges in order of rank, or strengths"), rows)
 
@@ -62,7 +88,7 @@ def _curve_figure(stored: Results) -> Figure:
     task = stored["task"]
     figure, (axes,) = new_figure()
     axes.plot(task["curve"]["times"], task["curve"]["success"])
-    axes.set(xlabel="time", ylabel="success", xlim=(0, task["time"]))
+    axes.set(xlabel=Units.of(stored["config"]).time_label, ylabel="success", xlim=(0, task["time"]))
     caption = "The success if the task ended at each time."
     if stored["calibration"]:
         axes.axhline(0.5, color=COLOURS[-1], linestyle=":")
@@ -74,7 +100,7 @@ def _study_figure(study: StudyResult) -> Figure:
     pruned, *candidates = study["candidates"]
     # One measure for all, since an exact distance and a bound do not compare.
     measure = next(name for name in BUDGETS if all(each["budget"][name] is not None for each in candidates))
-    label = "half-diamond distance" if measure == "exact" else f"{measure} bound"
+    label = measure_name(measure)
     figure, panels = new_figure(2, sharey=True)
     shown: tuple[ScoreName, ...] = ("success", "challenged")
     for axes, score in zip(panels, shown, strict=True):

@@ -3,18 +3,29 @@
 from typing import Any
 
 from lightning_interventions.console import counted
-from lightning_interventions.experiments.quantum.results import BUDGETS, SCORES, CalibrationResult, Results, StudyResult
+from lightning_interventions.experiments.quantum.results import (
+    BUDGETS,
+    SCORES,
+    CalibrationResult,
+    Matched,
+    Results,
+    StudyResult,
+)
 from lightning_interventions.report.blocks import Table
 from lightning_interventions.report.tables import as_text
 
+from .units import Units, quantity
+
 
 def summary(stored: Results) -> str:
-    parts = [f"{about_network(stored)}\n{about_task(stored)}"]
+    parts = [f"{about_network(stored)}\n{about_units(stored)}\n{about_task(stored)}"]
     if stored["calibration"]:
         parts.append(about_calibration(stored["calibration"], stored["config"]))
     if stored["study"]:
-        table = study_table(stored["study"], stored["config"])
-        parts.append(f"{as_text(table)}\n\n{table.caption}")
+        tables = [study_table(stored["study"], stored["config"])]
+        if matched := stored["study"].get("matched"):
+            tables.append(matched_table(matched, stored["config"]))
+        parts += [f"{as_text(table)}\n\n{table.caption}" for table in tables]
     return "\n\n".join(parts)
 
 
@@ -26,17 +37,32 @@ def about_network(stored: Results) -> str:
     return f"Network {network['name']}: {sizes}.{boundary}"
 
 
+def about_units(stored: Results) -> str:
+    units, hbar = Units.of(stored["config"]), stored["network"].get("hbar")
+    if units.energy:
+        product = "" if units.energy == "rad/ps" else f" {units.energy} ps"
+        return f"Energies are in {units.energy}, times in ps and rates per ps (hbar = {hbar:.7g}{product})."
+    reading = "" if hbar is None else f", and hbar = {hbar:.7g}"
+    return f"The numbers have no units{reading}. For energies in cm-1, meV, eV or rad/ps, give network.units."
+
+
 def about_task(stored: Results) -> str:
-    task = stored["task"]
+    task, units = stored["task"], Units.of(stored["config"])
     source, target = f"node {task['source']}", f"node {task['target']}"
-    goal = f"a sink that drains {target} at rate {task['sink_rate']:g}" if task["sink_rate"] else target
+    goal = (
+        f"a sink that drains {target} at rate {quantity(task['sink_rate'], units.rate)}"
+        if task["sink_rate"]
+        else target
+    )
     description = {
         "transport": f"Transport from {source} to {goal}",
         "phase": f"Phase classification on {source} and {target}",
         "conversion": f"Conversion of coherence to population on {source} and {target}",
     }[task["name"]]
+    if loss := stored["config"].get("network.loss"):
+        description += f", with loss at rate {quantity(loss, units.rate)}"
     closed = "" if task["closed_form"] is None else f" (closed form {task['closed_form']:.6f})"
-    return f"{description}: success {task['success']:.6f} at time {task['time']:g}{closed}."
+    return f"{description}: success {task['success']:.6f} at time {quantity(task['time'], units.time)}{closed}."
 
 
 def about_calibration(found: CalibrationResult, config: dict[str, Any]) -> str:
@@ -54,9 +80,18 @@ def about_calibration(found: CalibrationResult, config: dict[str, Any]) -> str:
 
 def study_table(study: StudyResult, config: dict[str, Any]) -> Table:
     rows: list[list[Any]] = [["intact", "", *[None] * len(BUDGETS), *(study["intact"][name] for name in SCORES)]]
+    units = Units.of(config)
     for each in study["candidates"]:
         budgets = (each["budget"][name] for name in BUDGETS)
-        rows.append([each["family"], each["setting"], *budgets, *(each[name] for name in SCORES)])
+        unit = units.of_control(next(iter(each["strengths"]))) if each["family"] == "modulation" else ""
+        rows.append(
+            [
+                each["family"],
+                f"{each['setting']} {unit.replace('1/', 'per ')}".rstrip(),
+                *budgets,
+                *(each[name] for name in SCORES),
+            ]
+        )
     caption = (
         "Exact is the half-diamond distance, and generator and component are upper bounds on it. The pruned network "
         "is compared with the intact one, and every other row with the pruned one."
@@ -64,3 +99,32 @@ def study_table(study: StudyResult, config: dict[str, Any]) -> Table:
     if any(each["budget"]["exact"] is None for each in study["candidates"]):
         caption += f" Diamond norms on more than {config['study.exact_up_to']} nodes (study.exact_up_to) are left out."
     return Table("study", ("family", "setting", *BUDGETS, *SCORES), rows, ("", "", *[".4f"] * 3, *[".6f"] * 3), caption)
+
+
+def matched_table(matched: Matched, config: dict[str, Any]) -> Table:
+    control, units = matched["candidates"][0]["change"], Units.of(config)
+    assert control is not None
+    rows: list[list[Any]] = []
+    for each in matched["candidates"]:
+        row: list[Any] = [each["budget"], each["family"]]
+        if change := each["change"]:
+            regrown = [f"{change['regrown']:.3g} edges"] if change["regrown"] else []
+            row.append(", ".join(regrown + about_strengths(change["strengths"], units)) or each["setting"])
+            row += [*(change[name] for name in SCORES), change["success"] - control["success"]]
+        else:
+            row += [f"{each['setting']}: out of reach", *[None] * (len(SCORES) + 1)]
+        rows.append(row)
+    caption = (
+        f"Each intervention is scaled until its {measure_name(matched['measure'])} from the pruned network equals the "
+        "budget. The gain is its success minus that of the control, which changes nothing."
+    )
+    header = ("budget", "family", "change", *SCORES, "gain")
+    return Table("matched", header, rows, ("g", "", "", *[".6f"] * len(SCORES), "+z.6f"), caption)
+
+
+def about_strengths(strengths: dict[str, float], units: Units) -> list[str]:
+    return [f"{name} {quantity(value, units.of_control(name), '+z.4g')}" for name, value in strengths.items()]
+
+
+def measure_name(measure: str) -> str:
+    return "half-diamond distance" if measure == "exact" else f"{measure} bound"
