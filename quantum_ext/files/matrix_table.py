@@ -3,6 +3,7 @@
 import cmath
 import re
 from collections.abc import Sequence
+from itertools import chain, compress, filterfalse, repeat, zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +15,9 @@ from .cells import MAX_HEADER_LINE, NUMBER, check_mark, decimal_mark, split_cell
 from .edge_table import node_name
 
 _SIZE = r"(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[ed][+-]?\d+)?"
-# As NumPy, MATLAB, Julia and spreadsheets write real and complex numbers.
-_ENTRY = re.compile(rf"\(?[+-]?(?:{_SIZE}|(?:{_SIZE} ?(?:[+-]|\+-) ?)?(?:{_SIZE})?(?:im|i|j))\)?", re.IGNORECASE)
+_COMPLEX = rf"[+-]?(?:{_SIZE} ?(?:[+-]|\+-) ?)?(?:{_SIZE})?(?:im|i|j)"
+# As NumPy, MATLAB, Julia and spreadsheets write numbers. A real one in brackets may be negative, so it is refused.
+_ENTRY = re.compile(rf"[+-]?{_SIZE}|{_COMPLEX}|\({_COMPLEX}\)", re.IGNORECASE)
 _AS_PYTHON = str.maketrans(",di", ".ej", " m()")
 _COMMENT = re.compile(r"\s*(%|#(?![,;|\t]|[A-Z/0]+[!?,;\t]))")
 _EDGES = "A list of edges needs a header, such as source,target,coupling."
@@ -44,6 +46,7 @@ def parse_matrix(lines: Sequence[str]) -> tuple[np.ndarray, list[str] | None]:
         _refuse_edge_list(rows)
         heading, rows = rows[0].cells, rows[1:]
     require_nodes(size := len(rows))
+    width = len(rows[0].cells)
     labels = [row.cells[0] for row in rows]
     is_counted = _counts(labels, size) and all(len(row.cells) == size + 1 for row in rows)
     if is_counted and not heading:
@@ -52,11 +55,13 @@ def parse_matrix(lines: Sequence[str]) -> tuple[np.ndarray, list[str] | None]:
         rows = [Line(row.number, row.cells[1:]) for row in rows]
     else:
         labels = []
+    if len(rows[0].cells) > size:
+        _check_skipped(table, rows, width)
     return _values(rows), _names(heading, labels, size)
 
 
 def _split(lines: Sequence[str]) -> list[Line]:
-    """The lines that hold anything, without the blank columns to either side."""
+    """The lines that hold anything, without the blank columns."""
     kept = {number: line for number, line in enumerate(lines, 1) if line.strip() and not _COMMENT.match(line)}
     sample = [line[:1000] for line in list(kept.values())[: 2 * MAX_HEADER_LINE]]
 
@@ -70,11 +75,10 @@ def _split(lines: Sequence[str]) -> list[Line]:
     for line in table:
         while not line.cells[-1]:
             line.cells.pop()
-    indents = (
-        next(place for place, cell in enumerate(line.cells) if cell) for line in table if _is_numeric(line.cells)
-    )
-    indent = min(indents, default=0)
-    return [Line(line.number, line.cells[indent:]) for line in table]
+    is_filled = list(map(any, zip_longest(*(line.cells for line in table if _is_numeric(line.cells)))))
+    if all(is_filled):
+        return table
+    return [Line(number, list(compress(cells, chain(is_filled, repeat(True))))) for number, cells in table]
 
 
 def _is_numeric(cells: list[str]) -> bool:
@@ -91,6 +95,19 @@ def _counts(cells: list[str], size: int) -> bool:
 def _refuse_edge_list(rows: list[Line]) -> None:
     if all(2 <= len(row.cells) <= 3 and all(map(str.isdecimal, row.cells[:2])) for row in rows):
         raise QuantumError(f"There is no header, and this could be a numbered matrix or a list of edges. {_EDGES}")
+
+
+def _check_skipped(table: list[Line], rows: list[Line], width: int) -> None:
+    """When rows are missing, names one that was taken for words."""
+    read = {row.number for row in rows}
+    for number, cells in table:
+        if number not in read and len(cells) == width and any(map(_ENTRY.fullmatch, cells)):
+            for cell in filterfalse(_ENTRY.fullmatch, cells[1:]):
+                raise _not_a_number(cell, number)
+
+
+def _not_a_number(cell: str, line: int) -> QuantumError:
+    return QuantumError(f"Line {line} has {cell!r:.60}, which is not a plain, finite number such as -1.5 or 1+2j.")
 
 
 def _values(rows: list[Line]) -> np.ndarray:
@@ -118,7 +135,7 @@ def _entry(cell: str, line: int, mark: str) -> complex:
         check_mark(cell, mark, f"An entry on line {line}")
         if cmath.isfinite(value := complex(cell.lower().translate(_AS_PYTHON).replace("+-", "-"))):
             return value
-    raise QuantumError(f"Line {line} has {cell!r:.60}, which is not a plain, finite number such as -1.5 or 1+2j.")
+    raise _not_a_number(cell, line)
 
 
 def _names(heading: list[str], labels: list[str], size: int) -> list[str] | None:

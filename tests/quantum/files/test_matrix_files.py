@@ -29,6 +29,7 @@ def read(tmp_path, text, **options):
         ("% made in 2021\n" + TEXT.replace(",", "\t").replace("-", "\N{MINUS SIGN}"), COUNTED),
         ("Table 2,,\n\n" + TEXT.replace(",", ", ").replace("120", "1.2D+02") + "\nEnd of table", COUNTED),
         ("".join(f",{row}\n" for row in TEXT.split()), COUNTED),
+        (TEXT.replace(",", ",,"), COUNTED),
         ("a,b,c\n" + TEXT, ("a", "b", "c")),
         ("0,1,2\n" + TEXT, ("0", "1", "2")),
         (labelled(",0,1,2", "012"), ("0", "1", "2")),
@@ -66,6 +67,8 @@ def test_complex_numbers_of_other_programs(tmp_path, text):
     [
         (TEXT.replace("4,0.25", "4,0.52"), "row 2, column 3 has 0.25, and row 3, column 2 has 0.52"),
         (TEXT.replace("310", "310-1j"), "diagonal is not real in row 3"),
+        (TEXT.replace("-35.5", "(35.5)"), r"Line 1 has '\(35.5\)'"),
+        (labelled("site,a,b,c", "abc").replace("310", "n/a"), "Line 4 has 'n/a'"),
         (TEXT.replace("310", "NaN"), "Line 3 has 'NaN'"),
         (TEXT.replace("120", "12O"), "Line 1 has '12O'"),
         (TEXT.replace("310", "1e999"), "Line 3 has '1e999'"),
