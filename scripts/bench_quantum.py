@@ -4,6 +4,7 @@ QuTiP gets its fastest listed integrator at the loosest tolerance that keeps the
 largest over all entries and times, against QuTiP at its tightest, or against SciPy's `expm` for a small network.
 """
 
+import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable, Iterator, Sequence
@@ -15,7 +16,7 @@ import numpy as np
 import qutip
 from scipy import linalg, sparse
 from threadpoolctl import threadpool_limits
-from timing import Row, best_time
+from timing import Row, best_time, command_seconds
 
 from quantum_ext import Drive, Network, Schedule
 
@@ -166,7 +167,7 @@ def pulse(time: float) -> float:
     return 3 * np.exp(-(((time - 2) / 0.3) ** 2))
 
 
-def driven_rows(size: int) -> Iterator[Row]:
+def driven_rows(size: int, *, with_short_steps: bool = True) -> Iterator[Row]:
     case, detuning = random_graph(size, "Gaussian pulse"), np.linspace(-1, 1, size)
 
     def ours() -> np.ndarray:
@@ -179,11 +180,9 @@ def driven_rows(size: int) -> Iterator[Row]:
 
     reference = np.array([state.full() for state in peer(options_for("vern9", 1e-12))])
     options = tuned(peer, case.methods, reference)
-    peers: dict[str, Callable[[], Any]] = {
-        "free steps": partial(peer, options),
-        # What QuTiP needs to be as sure of finding a short pulse.
-        "steps of T/8192": partial(peer, options | {"max_step": TIMES[-1] / 8192}),
-    }
+    peers: dict[str, Callable[[], Any]] = {"free steps": partial(peer, options)}
+    if with_short_steps:  # what QuTiP needs to be as sure of finding a short pulse
+        peers["steps of T/8192"] = partial(peer, options | {"max_step": TIMES[-1] / 8192})
     yield from race(case.name, ours, peers, reference)
 
 
@@ -207,6 +206,22 @@ def memory_row(size: int) -> Row:
     return case.name, f"{seconds:.1f} s, {peak / 2**20:,.0f} MiB", f"{peak / (16 * size**2):.1f} density matrices", "-"
 
 
+def study_row(size: int) -> Row:
+    with tempfile.TemporaryDirectory() as folder:
+        seconds = command_seconds("quantum", f"network.size={size}", f"out={folder}")
+    return f"The study, {size:,} nodes, the whole command", f"{seconds:.1f} s", "-", "-"
+
+
+def quick_rows() -> Iterator[Row]:
+    """Where the lead over QuTiP is smallest, and the study."""
+    with threadpool_limits(1):
+        for size in (4, 16):
+            yield from driven_rows(size, with_short_steps=False)
+        for case in (ring(32), ring(144), lattice(6), lattice(12)):
+            yield next(constant_rows(case))
+    yield study_row(500)
+
+
 def rows() -> Iterator[Row]:
     several = ("adams", "vern7", "vern9", "diag")
     with threadpool_limits(1):
@@ -223,3 +238,9 @@ def rows() -> Iterator[Row]:
         for case in (random_graph(8), random_graph(48), ring(128)):
             yield from steady_rows(case)
         yield memory_row(2000)
+    yield study_row(500)
+
+
+if __name__ == "__main__":
+    for row in quick_rows():
+        print(" | ".join(row), flush=True)

@@ -1,7 +1,7 @@
 """Noise adaptation: tunes declared controls for a task that runs under a schedule of noise."""
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,8 @@ from quantum_ext.tasks.gradient import Gradient, piecewise_gradient
 from .changes import Change, controlled
 
 NODES_PER_CONTROL = 48
+# In fractions of the limit: a slope that counts as none, the step of a difference, and a large network's first step.
+FLAT, DIFFERENCE, FIRST_STEP = 1e-6, 1e-6, 100
 
 
 def adapt(
@@ -67,17 +69,25 @@ def adapt(
         return -gradient.success, -limit * np.array([_along(gradient, control) for control in controls])
 
     # The whole gradient costs d^3, and on a large network that is more than a few more solves.
-    is_by_differences = network.size > NODES_PER_CONTROL * len(controls)
-    search = partial(
-        minimize,
-        loss if is_by_differences else loss_and_slopes,
-        jac="3-point" if is_by_differences else True,
-        bounds=[(low, 1) for low in lowest],
-        options={"maxiter": inputs.as_count(steps, "steps", minimum=1), "gtol": 1e-6},
-    )
+    is_large = network.size > NODES_PER_CONTROL * len(controls)
+    objective = _by_differences(loss) if is_large else loss_and_slopes
+    steps = inputs.as_count(steps, "steps", minimum=1)
+
+    def search(fraction: float) -> tuple[float, np.ndarray]:
+        start = np.full(len(controls), fraction)
+        # The first step is as long as the slope. Where solves are dear, it should reach the limits at once.
+        scale = max(1, FIRST_STEP / max(np.abs(objective(start)[1]).max(), FLAT)) if is_large else 1
+        found = minimize(
+            lambda fractions: tuple(scale * each for each in objective(fractions)),
+            start,
+            jac=True,
+            bounds=[(low, 1) for low in lowest],
+            options={"maxiter": steps, "gtol": FLAT * scale},
+        )
+        return found.fun / scale, found.x
+
     # Symmetry often makes 0 a stationary point, so a second search starts away from it.
-    searches = [search(np.full(len(controls), start)) for start in (0.0, 0.5)]
-    strengths = limit * min(searches, key=lambda found: round(found.fun, 8)).x
+    strengths = limit * min(map(search, (0.0, 0.5)), key=lambda found: round(found[0], 8))[1]
     adapted = controlled(network, controls, strengths)
     return Change(adapted, Budget(network, adapted, task.time), strengths=tuple(strengths.tolist()))
 
@@ -103,6 +113,15 @@ def noisy_success(network: Network, task: Task, noise: Any) -> float:
     inputs.check_type(task, Task, "task")
     networks = _noisy_networks(network, _as_noise(noise, network.size))
     return task.success(Schedule((task.time / len(networks), each) for each in networks))
+
+
+def _by_differences(loss: Callable[[np.ndarray], float]) -> Callable[[np.ndarray], tuple[float, np.ndarray]]:
+    @cache
+    def at(*point: float) -> tuple[float, np.ndarray]:
+        value, shifts = loss(np.array(point)), DIFFERENCE * np.eye(len(point))
+        return value, np.array([loss(point + shift) - value for shift in shifts]) / DIFFERENCE
+
+    return lambda fractions: at(*fractions.tolist())
 
 
 def _as_noise(noise: Any, size: int) -> np.ndarray:

@@ -8,9 +8,11 @@ import numpy as np
 
 from quantum_ext import inputs
 from quantum_ext.errors import QuantumError
-from quantum_ext.solvers.generators import Accumulate, Lindbladian, weighted_sum
+from quantum_ext.solvers.elementwise import at_once
+from quantum_ext.solvers.generators import Accumulate, Lindbladian, side_by_side, weighted_sum
 from quantum_ext.solvers.landmarks import Landmarks, reads_time
 from quantum_ext.solvers.real_form import fold
+from quantum_ext.solvers.taylor import WeightedSum
 
 from .network import Network, require_like
 
@@ -57,13 +59,17 @@ class Drive:
     @cached_property
     def stacks(self) -> list[np.ndarray]:
         """Each coefficient of the base and the terms, along a first axis."""
-        networks = [self.base, *(network.replace(hbar=self.base.hbar) for _, network in self.terms)]
+        hbar = self.base.hbar
+        networks = [self.base, *(term if term.hbar == hbar else term.replace(hbar=hbar) for _, term in self.terms)]
         return [np.array(values) for values in zip(*(network.coefficients for network in networks), strict=True)]
 
     def weights(self, times: np.ndarray) -> np.ndarray:
         """A row for each time: 1, and then each envelope."""
-        weights = np.ones((len(times), 1 + len(self.terms)))
+        weights = np.ones((len(times), 1 + len(self.terms)), order="F")
         for index, (envelope, _) in enumerate(self.terms):
+            if (together := at_once(envelope, times)) is not None:
+                weights[:, 1 + index] = together
+                continue
             values = list(map(envelope, times.tolist()))
             column = np.array(values)
             if column.dtype.kind not in "biuf" or column.ndim > 1 or not np.isfinite(column).all():
@@ -86,13 +92,17 @@ class SampledDrive:
         self.functions = [envelope for envelope, _ in drive.terms]
         self.generators = [Lindbladian(*coefficients) for coefficients in zip(*drive.stacks, strict=True)]
         self.cost = max(generator.cost for generator in self.generators)
+        self.rates = np.array([generator.damping + generator.frequency(0) for generator in self.generators])
+        self._side_by_side: dict[bool, Accumulate] = {}
         losses = np.hstack([stack.reshape(len(stack), -1) for stack in drive.stacks[1:]])
         self.driven_losses = losses[:, losses[1:].any(0)]
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_side_by_side": {}}  # closures do not pickle
+
     def signals(self, times: np.ndarray) -> np.ndarray:
         weights = self.network.weights(times)
-        scales = [generator.damping + generator.frequency(0) for generator in self.generators]
-        self.fastest_rate = max(self.fastest_rate, (np.abs(weights) @ scales).max())
+        self.fastest_rate = max(self.fastest_rate, (np.abs(weights) @ self.rates).max())
         for loss in self.driven_losses[:, weights.min(0) @ self.driven_losses < 0].T:
             if (values := weights @ loss).min() < 0:
                 # Building that network raises the error that names the entry.
@@ -117,6 +127,11 @@ class SampledDrive:
     def accumulators(self, adjoint: bool) -> Callable[[float], Accumulate]:
         reweigh = weighted_sum(self.generators, adjoint)
         return lambda time: reweigh(self._weights(time))
+
+    def weighted_sum(self, adjoint: bool) -> WeightedSum:
+        if adjoint not in self._side_by_side:
+            self._side_by_side[adjoint] = side_by_side(self.generators, adjoint)
+        return WeightedSum(self.network.weights, self.rates, self._side_by_side[adjoint])
 
     def _weights(self, time: float) -> list[float]:
         return [1.0, *[envelope(time) for envelope in self.functions]]
@@ -164,3 +179,6 @@ class SampledFunction:
 
     def accumulators(self, adjoint: bool) -> Callable[[float], Accumulate]:
         return lambda time: Lindbladian(*self.network(time).coefficients).accumulator(0.0, 1.0, adjoint)
+
+    def weighted_sum(self, adjoint: bool) -> None:
+        return None

@@ -125,6 +125,7 @@ class Series:
 
         terms, block, reached = list(self.terms), len(self.terms), np.empty((1, len(state)))
         terms[0][:] = state
+        size, ends_on_output = norm, out.shape[1] == len(state) and len(out) and offsets[-2] == offsets[-1]
         for order in range(count):
             slot = order % block
             term = terms[slot]
@@ -133,7 +134,11 @@ class Series:
                 np.multiply(terms[slot - 2] if order > 1 else state, weight, term)
                 accumulate(terms[slot - 1], term)
             converged = order == count - 1
-            if converged or order % CHECK_EVERY == CHECK_EVERY - 1:
+            if (
+                converged
+                or order % CHECK_EVERY == CHECK_EVERY - 1
+                or (order and tails[order] * size <= tolerance * norm)
+            ):
                 size = math.sqrt(blas.ddot(term, term))
                 if not size <= largest:
                     return None
@@ -141,7 +146,8 @@ class Series:
                     converged = tails[order] * blas.dnrm2(terms[slot - 1]) <= tolerance * norm
             if converged or slot == block - 1:
                 held, weights = self.terms[: slot + 1], coefficients[:, order - slot : order + 1]
-                _add_sums(weights[-1:], held, reached, first=order == slot)
+                if not ends_on_output:
+                    _add_sums(weights[-1:], held, reached, first=order == slot)
                 # The series for an early time ends sooner.
                 ended = int((needed[:-1] < order - slot).cumprod().sum())
                 if ended < len(out):
@@ -149,7 +155,7 @@ class Series:
                     _add_sums(weights[ended:-1], read, out[ended:], first=order == slot)
             if converged:
                 break
-        return reached[0]
+        return out[-1].copy() if ends_on_output else reached[0]
 
 
 def _add_sums(weights: np.ndarray, terms: np.ndarray, out: np.ndarray, *, first: bool) -> None:

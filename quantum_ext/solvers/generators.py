@@ -11,12 +11,15 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.linalg import blas
 
-from .real_form import padded
+from .real_form import CHUNK, padded
 
 # Adds a linear function of its first argument to its second.
 Accumulate = Callable[[np.ndarray, np.ndarray], None]
 MULTIPLY_ADD_COST = 0.035
 PANEL = 136
+POWER_STEPS = 6
+# Sizes up to which a generator's own matrix, dense or sparse, is faster to apply than its structure.
+MAX_DENSE_MATRIX, MAX_MATRIX = 10, 18
 
 
 class Generator(Protocol):
@@ -100,10 +103,25 @@ class Lindbladian:
     def _exact_spread(self) -> float:
         return float(np.ptp(linalg.eigvalsh(self.hamiltonian, check_finite=False)))
 
+    @cached_property
+    def _weighted_spread(self) -> float:
+        """Gershgorin's bound after a diagonal scaling, which a few steps of the power method make nearly sharp."""
+        energies, sizes = self.hamiltonian.diagonal().real, np.abs(self.hamiltonian)
+        sizes.ravel()[self.populations] = 0
+        diagonals = np.array([energies, -energies])
+        shifts = diagonals - diagonals.min() + self._gershgorin_spread / 16
+        scales = np.ones_like(diagonals)
+        for _ in range(POWER_STEPS):
+            scales = (scales @ sizes + shifts * scales) / self._gershgorin_spread
+        return float((scales @ sizes / scales + diagonals).max(1).sum())
+
     def frequency(self, duration: float) -> float:
         likely_saving = self._gershgorin_spread * duration * self.cost / 4
         eigenvalues_cost = 25000 + 30 * self.length + 0.05 * self.size**3
-        return self._exact_spread if likely_saving > eigenvalues_cost else self._gershgorin_spread
+        if likely_saving > eigenvalues_cost:
+            return self._exact_spread
+        scaling_cost = POWER_STEPS * (4000 + self.length)
+        return self._weighted_spread if likely_saving > scaling_cost else self._gershgorin_spread
 
     def decay(self) -> np.ndarray:
         """Each entry's rate of loss. Dephasing is left off the diagonal, so that it need not cancel there."""
@@ -127,7 +145,21 @@ class Lindbladian:
         hamiltonian = self.hamiltonian * (-scale if adjoint else scale)
         parts = [hamiltonian.real.copy(), hamiltonian.imag.copy()] if self.is_complex else [hamiltonian]
         commute = _commutator([_compressed(part) for part in parts] if self.is_sparse else parts)
-        return _accumulator(commute, (scale * (shift - self.decay())).ravel(), self.hopping.rates, scale, adjoint)
+        factors, rates = (scale * (shift - self.decay())).ravel(), self.hopping.rates
+        if not (self.is_sparse and self.size > 2 * PANEL):
+            return _accumulator(commute, factors, rates, scale, adjoint)
+        hops, scratch, diagonal = _compressed(rates) * scale, np.empty(CHUNK), self.populations
+        hops = hops.T if adjoint else hops
+
+        def accumulate(vector: np.ndarray, out: np.ndarray) -> None:
+            # In parts that stay in the cache, which a state of this size does not.
+            for start in range(0, self.length, CHUNK):
+                part = slice(start, start + CHUNK)
+                blas.daxpy(np.multiply(factors[part], vector[part], scratch[: len(out[part])]), out[part])
+            out[diagonal] += hops @ vector[diagonal]
+            commute(vector.reshape(self.size, -1), out.reshape(self.size, -1))
+
+        return accumulate
 
 
 def weighted_sum(generators: list[Lindbladian], adjoint: bool) -> Callable[[list[float]], Accumulate]:
@@ -154,6 +186,24 @@ def weighted_sum(generators: list[Lindbladian], adjoint: bool) -> Callable[[list
         return accumulate
 
     return reweigh
+
+
+def side_by_side(generators: list[Lindbladian], adjoint: bool) -> Accumulate:
+    """Applies each generator to its own part of a vector, and writes the sum to one that is zero."""
+    size, length = generators[0].size, generators[0].length
+    if size <= MAX_MATRIX:
+        matrix = np.hstack([each.matrix().T if adjoint else each.matrix() for each in generators])
+        if size <= MAX_DENSE_MATRIX:
+            return matrix.dot  # type: ignore[return-value]
+        compressed = _compressed(matrix)
+        return lambda vectors, out: np.copyto(out, compressed @ vectors)
+    accumulators = [each.accumulator(0.0, 1.0, adjoint) for each in generators]
+
+    def apply(vectors: np.ndarray, out: np.ndarray) -> None:
+        for accumulate, vector in zip(accumulators, vectors.reshape(-1, length), strict=True):
+            accumulate(vector, out)
+
+    return apply
 
 
 def _accumulator(
@@ -198,7 +248,7 @@ def _dense_commutator(hamiltonian: np.ndarray) -> Accumulate:
 
 def _compressed(dense: np.ndarray) -> sparse.csr_array:
     """Several times faster than SciPy's conversion."""
-    rows, columns = np.divmod(np.flatnonzero(dense != 0), len(dense))
+    rows, columns = np.divmod(np.flatnonzero(dense != 0), dense.shape[1])
     return sparse.csr_array((dense[rows, columns], columns, rows.searchsorted(np.arange(len(dense) + 1))), dense.shape)
 
 

@@ -33,6 +33,8 @@ class Piece:
     max_step: float
     # The signals' values, if none of them changes.
     level: tuple[float, ...] | None = None
+    # Whether polynomials fit all the samples.
+    is_smooth: bool = False
 
 
 class Samples(NamedTuple):
@@ -52,14 +54,15 @@ def sample(signals: Signals, duration: float, gaps: int, landmarks: np.ndarray) 
     distances = duration / gaps * np.concatenate([-PROBE_DISTANCES, [0], PROBE_DISTANCES])
     near = np.append(np.add.outer(landmarks, distances), (landmarks[1:] + landmarks[:-1]) / 2)
     even, near = np.linspace(0, duration, gaps + 1), np.unique(near[(near > 0) & (near < duration)])
-    values = signals(np.append(even, near))
+    # Each signal is kept contiguous, which makes a reduction over the times far faster.
+    values = np.asfortranarray(signals(np.append(even, near)))
     return Samples(even, values[: len(even)]), Samples(near, values[len(even) :])
 
 
 def pieces(signals: Signals, even: Samples, probes: Samples) -> list[Piece]:
     merged: list[Piece] = []
     # The probes set the scale only where the even samples miss most of a pulse's height.
-    misfit = MISFIT * np.abs(np.vstack([even.values, probes.values / 4])).max(0)
+    misfit = MISFIT * np.maximum(np.abs(even.values).max(0), np.abs(probes.values).max(0, initial=0) / 4)
     for piece in _halve(signals, even, probes, misfit, ZOOMS, MAX_DEPTH):
         if merged and _alike(merged[-1], piece):
             merged[-1] = replace(merged[-1], end=piece.end)
@@ -69,7 +72,7 @@ def pieces(signals: Signals, even: Samples, probes: Samples) -> list[Piece]:
 
 
 def _alike(first: Piece, second: Piece) -> bool:
-    same_step = math.isclose(first.max_step, second.max_step, rel_tol=1e-6)
+    same_step = math.isclose(first.max_step, second.max_step, rel_tol=1e-6) and first.is_smooth == second.is_smooth
     return first.level == second.level and (first.level is not None or same_step)
 
 
@@ -83,7 +86,7 @@ def _halve(
         yield Piece(start, end, end - start, tuple(values[0].tolist()))
         return
     if _is_polynomial(even, probes, misfit):
-        yield Piece(start, end, 2 * (end - start) / DEGREE)
+        yield Piece(start, end, 2 * (end - start) / DEGREE, is_smooth=True)
         return
     if gaps == MIN_GAPS:
         if depth > 0 and _hides_a_pulse(even, probes, misfit):
@@ -99,15 +102,18 @@ def _halve(
 
 
 def _is_polynomial(even: Samples, probes: Samples, misfit: np.ndarray) -> bool:
-    (times, values), (basis, triangle) = even, _polynomials(len(even.times))
-    changes = values - values[0]
-    weights = basis.T @ changes
-    if not (np.abs(changes - basis @ weights) <= misfit).all():
-        return False
+    times, values = even
+    # Most pieces that fail do so on a few of their samples already.
+    for stride in dict.fromkeys([max(1, (len(times) - 1) // (2 * MIN_GAPS)), 1]):
+        changes = np.ascontiguousarray(values[::stride].T) - values[0][:, None]
+        basis, inverse = _polynomials(changes.shape[1])
+        weights = changes @ basis
+        if not (np.abs(changes - weights @ basis.T).max(1) <= misfit * (1 if stride == 1 else 10)).all():
+            return False
     if not len(probes.times):
         return True
     places = np.interp(probes.times, times[[0, -1]], [-1, 1])
-    fitted = values[0] + np.polynomial.legendre.legvander(places, DEGREE) @ np.linalg.solve(triangle, weights)
+    fitted = values[0] + _chebyshev_values(places) @ (inverse @ weights.T)
     # Between the samples, and most near the ends, a fit is less close than at them.
     return bool((np.abs(probes.values - fitted) <= 1000 * misfit).all())
 
@@ -128,4 +134,10 @@ def _hides_a_pulse(even: Samples, probes: Samples, misfit: np.ndarray) -> bool:
 
 @cache
 def _polynomials(count: int) -> tuple[np.ndarray, np.ndarray]:
-    return np.linalg.qr(np.polynomial.legendre.legvander(np.linspace(-1, 1, count), DEGREE))
+    """An orthonormal basis on `count` even samples, and the matrix from its weights to a Chebyshev series."""
+    basis, triangle = np.linalg.qr(_chebyshev_values(np.linspace(-1, 1, count)))
+    return np.asfortranarray(basis), np.linalg.inv(triangle)
+
+
+def _chebyshev_values(places: np.ndarray) -> np.ndarray:
+    return np.cos(np.multiply.outer(np.arccos(places), np.arange(DEGREE + 1)))

@@ -1,4 +1,4 @@
-"""Evolution under coefficients that change within a piece, by SciPy's adaptive integrators."""
+"""Evolution under coefficients that change within a piece, by a Taylor series or SciPy's adaptive integrators."""
 
 import warnings
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from scipy import integrate
 from quantum_ext import memory
 from quantum_ext.errors import QuantumError
 
+from . import taylor
 from .constant import check_cost
 from .generators import Accumulate
 from .scan import Piece
@@ -19,6 +20,8 @@ LOOSEST, TIGHTEST, SHORT_EXTENT = 2e-10, 1e-13, 100
 # Sizes up to which the dense generator is the faster to apply, LSODA is the faster integrator, and it can be implicit.
 MAX_DENSE, MAX_MULTISTEP, MAX_IMPLICIT = 8, 32, 48
 STIFF_EXTENT = 2e3
+# A Taylor step is as long as this many of a piece's longest, which keeps its samples closer than one of those.
+MAX_TAYLOR, MAX_TAYLOR_STATES, TAYLOR_STEPS = 64, 2, 11
 MAX_STEPS = 10**7
 WORKING_COPIES = 36
 
@@ -36,6 +39,9 @@ class Varying(Protocol):
     def accumulators(self, adjoint: bool) -> Callable[[float], Accumulate]:
         """From a time to the accumulator of the generator then."""
 
+    def weighted_sum(self, adjoint: bool) -> taylor.WeightedSum | None:
+        """The generator in that form, if it has one."""
+
 
 def advance(
     varying: Varying, piece: Piece, states: np.ndarray, offsets: np.ndarray, out: np.ndarray, adjoint: bool
@@ -47,6 +53,18 @@ def advance(
     origin, direction = (piece.end, -1) if adjoint else (piece.start, 1)
     tolerance = max(LOOSEST / (1 + varying.fastest_rate * varying.duration / SHORT_EXTENT), TIGHTEST)
     options = {"rtol": tolerance, "atol": tolerance / 10}
+
+    is_light = count <= MAX_TAYLOR_STATES and size <= MAX_TAYLOR and extent <= STIFF_EXTENT
+    if piece.is_smooth and is_light and (weighted := varying.weighted_sum(adjoint)):
+        weights = weighted.weights
+        weighted = weighted._replace(weights=lambda offsets: weights(origin + direction * offsets))
+        longest = TAYLOR_STEPS * piece.max_step
+        lasts = [
+            taylor.advance(weighted, state, offsets, rows, longest, 2 * tolerance)
+            for state, rows in zip(states, out, strict=True)
+        ]
+        if all(last is not None for last in lasts):
+            return np.array(lasts)
 
     def matrix(offset: float) -> np.ndarray:
         generator = varying.matrix(origin + direction * offset)
