@@ -5,7 +5,7 @@ Costs are rough nanoseconds on one core, fixed so that the choice of method neve
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 from scipy import linalg, sparse
@@ -174,7 +174,7 @@ def weighted_sum(generators: list[Lindbladian], adjoint: bool) -> Callable[[list
     terms = np.hstack([losses, *parts])
     total = np.empty(terms.shape[1])
     factors, rates, couplings = np.split(total, [length, 2 * length])
-    matrices = []
+    matrices: list[Any] = []
     for values in np.split(couplings, len(parts)):
         matrices.append(_compressed(pattern) if is_sparse else values.reshape(size, size))
         if is_sparse:
@@ -194,7 +194,7 @@ def side_by_side(generators: list[Lindbladian], adjoint: bool) -> Accumulate:
     if size <= MAX_MATRIX:
         matrix = np.hstack([each.matrix().T if adjoint else each.matrix() for each in generators])
         if size <= MAX_DENSE_MATRIX:
-            return matrix.dot  # type: ignore[return-value]
+            return cast(Accumulate, matrix.dot)
         compressed = _compressed(matrix)
         return lambda vectors, out: np.copyto(out, compressed @ vectors)
     accumulators = [each.accumulator(0.0, 1.0, adjoint) for each in generators]

@@ -31,11 +31,12 @@ OUTPUT = CommandOutput("sweep", page=f"{__package__}.page", marker=RESULTS)
 
 def swept_settings(overrides: Sequence[str], config: Any) -> dict[str, Setting]:
     """The value of each overridden key: a number if the job's config holds one there, or else the text as typed."""
-    values, settings = dict(flatten(config.stored())), {}
+    values = dict(flatten(config.stored()))
+    settings: dict[str, Setting] = {}
     for override in overrides:
         key, _, text = redact_override(override).lstrip("+").partition("=")
         value = values.get(key)
-        settings[key] = value if type(value) in (int, float, str) else text
+        settings[key] = value if isinstance(value, int | float | str) and not isinstance(value, bool) else text
     return settings
 
 
