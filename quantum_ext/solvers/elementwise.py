@@ -20,7 +20,7 @@ def at_once(function: Callable[[Any], Any], times: np.ndarray) -> np.ndarray | N
             return None
         values = result.array
         # A function may also keep a state, or ask for its argument's type.
-        places = [0, len(times) // 3, len(times) - 1, values.argmin(), values.argmax()]
+        places = [0, len(times) // 3, len(times) - 1, int(values.argmin()), int(values.argmax())]
         singly = np.array([function(time) for time in times[places].tolist()])
         return values if (np.abs(singly - values[places]) <= 1e-13 * np.abs(singly)).all() else None
     except Exception:  # the calls with plain floats raise any error that is the function's own
