@@ -2,13 +2,18 @@
 
 AALpy learns from the traces alone, and cannot use a faulty machine; the rows of a blank machine level that. It takes a
 trace's start as a first input, and is told every observer's answer where we are told one.
+
+`python scripts/bench_repair.py [MEALY.dot]` prints only the rows for logs of sequences, on that machine or a random one.
 """
 
 import json
+import random
 import signal
+import sys
 import tempfile
 import warnings
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -18,6 +23,9 @@ from typing import Any
 
 import numpy as np
 from aalpy.learning_algs import run_EDSM, run_RPNI
+from aalpy.utils import generate_random_deterministic_automata, load_automaton_from_file, save_automaton_to_file
+from aalpy.utils.ModelChecking import bisimilar
+from bench import print_rows
 from timing import Row, best_time, command_seconds
 
 from lightning_interventions import repair
@@ -116,6 +124,41 @@ def time_rows(states: int, faults: int, count: int, lengths: range = range(1, 13
     yield case, ours, f"AALpy RPNI {theirs:.3g} s{verdict}", f"{theirs / work:.2g}x"
 
 
+def sequence_rows(path: str | None = None, count: int = 4000) -> Iterator[Row]:
+    """Three wrong and three missing edges, among those that the log uses ten times or more."""
+    random.seed(0)
+    truth = (
+        load_automaton_from_file(path, "mealy") if path else generate_random_deterministic_automata("mealy", 57, 12, 9)
+    )
+    alphabet, visits = truth.get_input_alphabet(), Counter[tuple[str, str]]()
+    log: list[dict[str, list[str]]] = []
+    for _ in range(count):
+        truth.reset_to_initial()
+        log.append(trace := {"inputs": random.choices(alphabet, k=12), "outputs": []})
+        for name in trace["inputs"]:
+            visits[truth.current_state.state_id, name] += 1
+            trace["outputs"].append(truth.step(name))
+    faulty = truth.copy()
+    for number, (state_id, name) in enumerate(random.sample([edge for edge in visits if visits[edge] >= 10], 6)):
+        target = (transitions := faulty.get_state_by_id(state_id).transitions).pop(name)
+        if number < 3:
+            transitions[name] = random.choice([each for each in faulty.states if each is not target])
+    with tempfile.TemporaryDirectory() as scratch:
+        machine, traces, out = (Path(scratch, name) for name in ("model.dot", "log.jsonl", "out"))
+        machine.write_text(save_automaton_to_file(faulty, file_type="string"))
+        traces.write_text("".join(json.dumps(trace) + "\n" for trace in log))
+        whole = command_seconds("repair", f"machine={machine}", f"traces={traces}", f"out={out}")
+        counts = json.loads((out / "repair.json").read_bytes())["counts"]
+    prefixes = {tuple(trace["inputs"][: step + 1]): trace["outputs"][step] for trace in log for step in range(12)}
+    theirs, model = best_time(partial(run_RPNI, list(prefixes.items()), "mealy", print_info=False), runs=1)
+    yield (
+        f"Repair a Mealy machine of {len(truth.states)} states, {count:,} traces",
+        f"command {whole:.2g} s, {counts['corrected']} corrected, {counts['filled']} filled",
+        f"AALpy RPNI {theirs:.3g} s{'' if bisimilar(truth, model) else ', not exact'}",
+        f"{theirs / whole:.2g}x",
+    )
+
+
 def traces_row(states: int, faults: int | None, seeds: int, learners: tuple[str, ...]) -> Row:
     """The median count that gives the exact machine, by bisection on the ladder."""
     needed: dict[str, list[float]] = {name: [] for name in ("ours", *learners)}
@@ -154,6 +197,11 @@ def rows() -> Iterator[Row]:
     yield from time_rows(100, 10, 100_000)
     yield from time_rows(100, 10, 100_000, range(20, 41), peer=False)
     yield from time_rows(1000, 100, 1_000_000, peer=False)
+    yield from sequence_rows()
     yield traces_row(8, 3, 5, ("RPNI", "EDSM"))
     yield traces_row(8, None, 3, ("RPNI", "EDSM"))
     yield traces_row(100, 10, 1, ("RPNI",))
+
+
+if __name__ == "__main__":
+    print_rows(sequence_rows(sys.argv[1] if sys.argv[1:] else None))

@@ -1,35 +1,48 @@
 """`interventions repair`: its config, and what it prints."""
 
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.experiments.common.command import Command, Outcome
-from lightning_interventions.experiments.common.config import CommandConfig, PathText, Positive
+from lightning_interventions.experiments.common.config import CommandConfig, Count, PathText, Positive
 from lightning_interventions.experiments.common.report_files import PAGE
 
-from .results import MACHINE, OUTPUT
+from .results import GRAPH, MACHINE, OUTPUT
 
 
 class RepairConfig(CommandConfig):
     machine: PathText
     traces: PathText
     seconds: Positive
+    distrust: Annotated[int, Field(ge=0)] | None
+    margin: Count
+    kind: Literal["mealy", "moore", "dfa"] | None
 
     @model_validator(mode="before")
     @classmethod
     def _names_both_files(cls, values: Any) -> Any:
         if isinstance(values, dict) and None in (values.get("machine"), values.get("traces")):
-            raise InterventionError("Name both files: interventions repair machine=machine.json traces=traces.jsonl")
+            raise InterventionError("Name both files: interventions repair machine=model.dot traces=log.jsonl")
         return values
 
 
 def run(config: RepairConfig) -> Outcome | None:
     from .run import repair
 
-    result = repair(config.machine, config.traces, config.out, seconds=config.seconds, runs=config.runs)
-    print(f"{result}\n\nMachine   {result.folder}/{MACHINE}\nReport    {result.folder}/{PAGE}")
+    result = repair(
+        config.machine,
+        config.traces,
+        config.out,
+        seconds=config.seconds,
+        runs=config.runs,
+        distrust=config.distrust,
+        margin=config.margin,
+        kind=config.kind,
+    )
+    written = GRAPH if config.machine.lower().endswith((".dot", ".gv")) else MACHINE
+    print(f"{result}\n\nMachine   {result.folder}/{written}\nReport    {result.folder}/{PAGE}")
     return None if result.account["complete"] else Outcome("failed", "the search reached its limit")
 
 

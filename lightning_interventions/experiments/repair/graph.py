@@ -13,6 +13,8 @@ COLOURS = {
     "disputed": "#CC79A7",
     "open": "#0072B2",
     "unproved": "#777777",
+    "likely": "#E69F00",
+    "doubted": "#CC79A7",
 }
 LEGEND = "orange: corrected (dotted: as declared)   green: filled   dashed: candidates, disputed (pink) or open (blue)"
 _ESCAPES = {**dict.fromkeys(range(32), " "), ord("\n"): r"\n", ord("\\"): r"\\", ord('"'): r"\"", ord("&"): "&amp;"}
@@ -34,6 +36,12 @@ def as_dot(account: Content) -> str:
         for number, row in enumerate(row for row in rows if "action" in row):
             lines += _edges(row, nodes, f"{nodes[state]}_{number}")
     return "digraph machine {\n" + "".join(f"  {line};\n" for line in lines) + "}\n"
+
+
+def row_styles(account: Content) -> dict[int, str]:
+    """The attributes that mark each changed or unsettled row of a machine that came as DOT."""
+    statuses = (row["status"] for row in account["rows"])
+    return {row: f', color="{COLOURS[each]}", class={each}' for row, each in enumerate(statuses) if each in COLOURS}
 
 
 def _observation(row: Content) -> str:

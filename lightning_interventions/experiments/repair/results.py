@@ -31,7 +31,9 @@ class _Row(TypedDict):
     state: str
     declared: Name | None
     value: Name | None
-    status: Literal["corrected", "filled", "disputed", "open", "unproved", "confirmed", "kept"]
+    status: Literal["corrected", "filled", "disputed", "open", "unproved", "confirmed", "kept", "likely", "doubted"]
+    margin: NotRequired[int | None]
+    rivals: NotRequired[list[dict[str, Any]]]
     decided_by: NotRequired[list[int] | None]
 
 
@@ -49,6 +51,10 @@ class _Account(TypedDict):
     examples: list[list[dict[str, Any]]]
     nearest: dict[str, Any] | None
     rows: list[_Row]
+    distrust: NotRequired[int]
+    margin: NotRequired[int]
+    distrusted: NotRequired[list[int]]
+    suspect: NotRequired[list[int]]
 
 
 def as_lines(content: Content) -> str:

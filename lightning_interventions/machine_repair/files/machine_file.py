@@ -3,8 +3,6 @@
 import json
 from collections.abc import Callable, Iterator
 from functools import partial
-from os import PathLike
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -168,21 +166,3 @@ class MachineFile:
 
 def _as_integer(text: str) -> Spelling:
     return int(text) if text.removeprefix("-").isdecimal() and str(int(text)) == text else text
-
-
-def load_machine(path: str | PathLike[str]) -> Machine:
-    """Read a machine from a JSON file, such as the machine.json of a repair.
-
-    Args:
-        path: The file. Nothing else is needed to run the machine.
-
-    Returns:
-        The machine, with every name as text.
-
-    Example:
-        >>> rows = {"transitions": {"down": {"flip": "up"}, "up": {}}, "observations": {"up": {"lamp": "lit"}}}
-        >>> _ = Path("switch.json").write_text(json.dumps(rows))
-        >>> load_machine("switch.json").run("down", ["flip"], "lamp")
-        'lit'
-    """
-    return MachineFile(Document.read(Path(path).expanduser())).machine()

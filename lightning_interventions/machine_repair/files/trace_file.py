@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from lightning_interventions.machine_repair.traces import Traces
+from lightning_interventions.errors import InterventionError
+from lightning_interventions.machine_repair.traces import Trace, Traces
 
 from .extra_fields import ExtraFields, unread_evidence
 from .json_document import Document, DuplicateKeyObject, InvalidValueError
@@ -20,11 +21,16 @@ _PADDING = " \t\ufeff"  # files that were joined keep their byte-order marks
 Question = tuple[int, ...]  # the start, the actions and the observer
 
 
-def read_traces(document: Document, declared: MachineFile) -> Traces:
-    """The distinct traces, each with the first line that has it."""
+class ConflictError(InterventionError):
+    """The traces cannot all be true."""
+
+
+def read_traces(document: Document, declared: MachineFile, may_conflict: bool = False) -> Traces:
+    """The distinct traces, each with the first line that has it. With `may_conflict`, every line is a trace."""
     states, actions, observers = declared.states.numbers, declared.actions.numbers, declared.observers.numbers
     answers, action_number = [names.numbers for names in declared.answers], actions.__getitem__
     found: dict[Question, tuple[int, int]] = {}
+    every: list[Trace] = []
     extra_fields = ExtraFields(FIELDS, declared.states, declared.actions, declared.observers, declared.answers)
     for line, text in enumerate(document.text.split("\n"), 1):
         if not (text := text.strip(_PADDING)):
@@ -46,17 +52,20 @@ def read_traces(document: Document, declared: MachineFile) -> Traces:
                 question, answer = _interpret(record, declared)
             except InvalidValueError as invalid:
                 raise document.error(line, invalid) from None
+        if may_conflict:
+            every.append(Trace(question[0], question[1:], answer, line))
+            continue
         earlier, earlier_line = found.setdefault(question, (answer, line))
         if earlier != answer:
             names = declared.answers[question[-1] - len(actions)].texts
-            raise document.error(
-                line,
+            message = (
                 f"the answer {names[answer]!r} contradicts line {earlier_line}, where the same start, actions and "
-                f"observer give {names[earlier]!r}",
+                f"observer give {names[earlier]!r}"
             )
+            raise ConflictError(str(document.error(line, message)))
     for field, line in extra_fields.suspects.items():
         raise document.error(line, unread_evidence(field))
-    return _as_arrays(found)
+    return Traces.of(every) if may_conflict else _as_arrays(found)
 
 
 def _interpret(record: Any, declared: MachineFile) -> tuple[Question, int]:

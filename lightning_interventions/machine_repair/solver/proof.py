@@ -51,11 +51,13 @@ class NoRepairError(Exception):
         self.lines, self.suspects = lines, suspects
 
 
-def prove(machine: Machine, traces: Traces, seconds: float = np.inf, memory: float = np.inf) -> Proof:
+def prove(
+    machine: Machine, traces: Traces, seconds: float = np.inf, memory: float = np.inf, guess: Ints | None = None
+) -> Proof:
     """Find each row's candidates, within `seconds` and about `memory` bytes. Raises `NoRepairError` if nothing fits."""
     started = time.monotonic()
     _require_enough_states(machine, traces)
-    proof = Proof(machine, search(machine, traces, started + seconds / 2))
+    proof = Proof(machine, search(machine, traces, started + seconds / 2) if guess is None else guess)
     formula = Formula(machine, traces, proof.best, memory)
     prover, deadline = _Prover(proof, traces, formula), started + seconds
     with formula.solver:

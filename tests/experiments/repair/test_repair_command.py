@@ -8,7 +8,18 @@ import sys
 from html import unescape
 
 import pytest
-from repair_support import DOOR, DOOR_TRACES, STORED, answer_of, set_free_memory, trace, words_up_to, write_inputs
+from automata_support import LAMP, written
+from repair_support import (
+    DOOR,
+    DOOR_TRACES,
+    STORED,
+    answer_of,
+    as_lines,
+    set_free_memory,
+    trace,
+    words_up_to,
+    write_inputs,
+)
 
 from lightning_interventions import repair
 from lightning_interventions.cli import main
@@ -32,9 +43,9 @@ def test_the_command_repairs_a_door_without_torch_or_matplotlib(tmp_path):
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert re.search(r"locked +push +corrected +shut +locked +4", printed) and "fewest faults" in printed
     assert before.items() <= contents(tmp_path).items()
-    written = json.loads((out / "machine.json").read_bytes())
-    assert all(answer_of(written, each) == each["answer"] for each in DOOR_TRACES)
-    assert written["transitions"]["jammed"]["push"] is None
+    repaired = json.loads((out / "machine.json").read_bytes())
+    assert all(answer_of(repaired, each) == each["answer"] for each in DOOR_TRACES)
+    assert repaired["transitions"]["jammed"]["push"] is None
     assert json.loads((out / "repair.json").read_bytes()) == repair(machine, traces).account
     graph = (out / "machine.dot").read_text()
     assert 'n2 -> n2 [label="push (corrected)"' in graph and 'n2 -> n0 [label="push (was)"' in graph
@@ -88,7 +99,10 @@ def test_one_corrupt_line_of_a_long_log_is_named():
     traces = [each | {"answer": answer_of(ring, each)} for each in asked]
     traces[399]["answer"] ^= 1
     with pytest.raises(InterventionError, match="traces, line 400: no machine of 8 states fits every trace"):
-        repair(ring, traces)
+        repair(ring, traces, distrust=0)
+    for log in (traces, [*traces, traces[399] | {"answer": traces[399]["answer"] ^ 1}]):
+        result = repair(ring, log)
+        assert result.account["distrusted"] == [400] and result.account["fewest_changes"] == 0
 
 
 def test_inputs_and_other_files_are_never_replaced(tmp_path):
@@ -194,6 +208,22 @@ def test_a_stored_repair_opens_whole_and_is_what_a_repair_gives_now(version, tmp
     stored, result = RESULTS.read(tmp_path / "out"), repair(*write_inputs(tmp_path), tmp_path / "out")
     assert stored | {key: result.account[key] for key in ("format_version", "checksum")} == result.account
     assert (tmp_path / "out" / "machine.json").read_bytes() == (STORED / version / "repair/machine.json").read_bytes()
+
+
+def write_lamp(folder):
+    log = [{"inputs": ["wait"], "outputs": [output]} for output in ["dim"] * 5 + ["lit"]]
+    return written(folder / "lamp.dot", LAMP), written(folder / "log.jsonl", as_lines(log))
+
+
+def test_the_command_repairs_a_dot_machine_as_the_stored_one_was(tmp_path, capsys):
+    machine, traces = write_lamp(tmp_path)
+    main(["repair", f"machine={machine}", f"traces={traces}", f"out={tmp_path / 'out'}"])
+    printed = capsys.readouterr().out
+    assert re.search(r"s0 +output of wait +corrected +dark +dim +1 +4 +wait", printed) and "machine.dot" in printed
+    assert "log.jsonl, line 6" in printed
+    shutil.copytree(STORED / "v2" / "repair_dot", tmp_path / "stored")
+    assert RESULTS.read(tmp_path / "stored") == RESULTS.read(tmp_path / "out")
+    assert "<h2>Next-best explanations" in OUTPUT.write_report(tmp_path / "stored").read_text()
 
 
 def test_a_newer_result_is_neither_read_nor_displaced(tmp_path):

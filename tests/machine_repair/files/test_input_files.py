@@ -113,7 +113,7 @@ def test_one_seen_answer_determines_nothing_unless_it_is_the_only_one_listed():
 def test_a_bad_trace_is_refused_with_its_line(line, complaint, tmp_path):
     text = f"{TRACES}\n{line if isinstance(line, str) else json.dumps(line)}\n{TRACES}"
     with pytest.raises(InterventionError, match=rf"traces\.jsonl, line 7: .*{complaint}"):
-        repair(*write_inputs(tmp_path, MACHINE, text), tmp_path / "out")
+        repair(*write_inputs(tmp_path, MACHINE, text), tmp_path / "out", distrust=0)
     assert not (tmp_path / "out").exists()
 
 

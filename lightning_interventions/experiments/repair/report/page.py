@@ -7,7 +7,18 @@ from lightning_interventions.experiments.common.stored import Content
 from lightning_interventions.experiments.repair.results import RESULTS
 from lightning_interventions.report.blocks import Block, Heading, Page, Table, Text
 
-from .text import as_changes, changes_table, listed, notes, open_table, shown, symbol, unchanged_table, verdict
+from .text import (
+    as_changes,
+    as_question,
+    changes_table,
+    listed,
+    notes,
+    open_table,
+    shown,
+    symbol,
+    unchanged_table,
+    verdict,
+)
 
 
 def page(folder: Path) -> Page:
@@ -18,6 +29,8 @@ def page(folder: Path) -> Page:
         "Equally small repairs": _ties_table(account),
         "Rows left null": open_table(account),
         "Words to try": _words_table(account),
+        "Next-best explanations": _rivals_table(account),
+        "Distrusted traces": _distrusted_table(account),
         "Rows that stand": unchanged_table(account),
     }
     for heading, table in sections.items():
@@ -40,6 +53,35 @@ def _ties_table(account: Content) -> Table:
     return Table(
         "ties", ("changes",), rows, caption="Each fits every trace. These are examples, and there may be more."
     )
+
+
+def _rivals_table(account: Content) -> Table:
+    rows = [
+        (
+            row["state"],
+            symbol(row),
+            row["status"],
+            shown(rival["value"]),
+            rival["margin"],
+            as_changes(rival["changes"]),
+            listed(rival["distrusts"]),
+            as_question(word) if (word := rival["word"]) else "no word found",
+            f"{shown(word['answer'])}, not {shown(word['rival_answer'])}" if word else "",
+        )
+        for row in account["rows"]
+        for rival in row.get("rivals", ())
+    ]
+    columns = ("state", "row", "status", "rival value", "margin", "its changes", "it also distrusts", "try", "expect")
+    caption = (
+        "The margin is how many more changed rows and distrusted traces the rival needs than the best explanation."
+    )
+    return Table("rivals", columns, rows, caption=caption)
+
+
+def _distrusted_table(account: Content) -> Table:
+    rows = sorted((line, status) for status in ("distrusted", "suspect") for line in account.get(status, ()))
+    caption = "An equally cheap explanation distrusts a suspect trace, and changes another set of rows."
+    return Table("distrusted", ("line", "status"), rows, caption=caption)
 
 
 def _words_table(account: Content) -> Table:

@@ -33,25 +33,37 @@ def as_changes(changes: list[Content]) -> str:
 
 def verdict(account: Content) -> Verdict:
     counts, limit = account["counts"], f"its limit of time ({account['seconds']:g} s) or memory"
+    is_weighed = "distrusted" in account
     if account["fewest_changes"] is None:
+        null = "no row is corrected or filled" if is_weighed else "every row is null"
         return Verdict(
-            f"The search reached {limit} before any repair was proved to change the fewest rows, so every row is "
-            f"null. A repair needs at least {counted(account['changes_at_least'], 'change')}.",
+            f"The search reached {limit} before any repair was proved to change the fewest rows, so {null}. "
+            f"A repair needs at least {counted(account['changes_at_least'], 'change')}.",
             "bad",
         )
     if not account["traces"]:
         return Verdict(f"{account['inputs']['traces']['name']} holds no trace, so no row was checked.", "bad")
+    fitted = counted(
+        account["traces"] - len(account.get("distrusted", ())), "trace" if is_weighed else "distinct trace"
+    )
     found = (
-        f"To fit {counted(account['traces'], 'distinct trace')}, {counted(account['fewest_changes'], 'declared row')} "
+        f"To fit {fitted}, {counted(account['fewest_changes'], 'declared row')} "
         f"must change. Corrected: {counts['corrected']:,}. Filled: {counts['filled']:,}."
     )
+    if doubted := counts.get("doubted"):
+        found += f" Left as declared, but in doubt: {doubted:,}."
     reasons = {
+        "likely": f"whose best value leads by less than the margin of {account.get('margin')}",
         "disputed": "on which equally small repairs disagree",
         "open": "that the traces do not determine",
         "unproved": f"not settled when the search reached {limit}",
     }
-    if left := [f"{counted(counts[status], 'row')} {why}" for status, why in reasons.items() if counts[status]]:
+    if left := [f"{counted(counts[status], 'row')} {why}" for status, why in reasons.items() if counts.get(status)]:
         return Verdict(f"{found} Left null: {'; '.join(left)}.", "open" if account["complete"] else "bad")
+    if not account["complete"]:
+        return Verdict(f"{found} The search reached {limit} before it had ruled out every tie.", "bad")
+    if doubted:
+        return Verdict(found, "open")
     return Verdict(f"{found} Every row is determined.", "good")
 
 
@@ -59,6 +71,11 @@ def notes(account: Content) -> list[str]:
     found = [f"This assumes that {account['assumption']}."]
     if kept := account["counts"]["kept"]:
         found[0] += f" That alone keeps {counted(kept, 'declared row')}, where the traces allow another value too."
+    if lines := account.get("distrusted"):
+        where = f"{account['inputs']['traces']['name']}, line {listed(lines)}"
+        found.append(f"Distrusted: {counted(len(lines), 'trace')}, with a limit of {account['distrust']:,} ({where}).")
+    if lines := account.get("suspect"):
+        found.append(f"Suspect, since distrusting them explains the log equally well: line {listed(lines)}.")
     if nearest := account["nearest"]:
         failing = nearest["failing"]
         fit = "fits every trace"
@@ -72,19 +89,22 @@ def notes(account: Content) -> list[str]:
 
 
 def changes_table(account: Content) -> Table:
+    is_weighed = "distrusted" in account
     rows = [
         (row["state"], symbol(row), row["status"], shown(row["declared"]), shown(row["value"]), _lines(row))
+        + ((_margin(row), _advice(row)) if is_weighed else ())
         for row in account["rows"]
         if row["status"] in ("corrected", "filled")
     ]
-    return Table("changes", ("state", "row", "status", "declared", "now", "decided by lines"), rows)
+    columns = ("state", "row", "status", "declared", "now", "decided by lines")
+    return Table("changes", columns + ("margin", "to confirm, try") * is_weighed, rows)
 
 
 def open_table(account: Content) -> Table:
     rows = [
         (row["state"], symbol(row), row["status"], _candidates(row), _advice(row))
         for row in account["rows"]
-        if row["value"] is None and account["fewest_changes"] is not None
+        if "candidates" in row and account["fewest_changes"] is not None
     ]
     return Table("open_rows", ("state", "row", "status", "candidates", "try first"), rows)
 
@@ -121,8 +141,19 @@ def _candidates(row: Content) -> str:
     return " or ".join(filter(None, [listed(row["candidates"]), unseen]))
 
 
+def as_question(word: Content) -> str:
+    if "inputs" in word:
+        return ", ".join(word["inputs"]) or "no input"
+    return f"from {word['start']}: {''.join(f'{action}, ' for action in word['actions'])}read {word['observer']}"
+
+
+def _margin(row: Content) -> str:
+    return "no rival found" if row["margin"] is None else str(row["margin"])
+
+
 def _advice(row: Content) -> str:
+    if "rivals" in row:
+        return next((as_question(rival["word"]) for rival in row["rivals"] if rival["word"]), "no word found")
     if not row["try"]:
         return "nothing: they behave alike" if row["alike"] else "no word found: settle other rows first"
-    word = row["try"][0]
-    return f"from {word['start']}: {''.join(f'{action}, ' for action in word['actions'])}read {word['observer']}"
+    return as_question(row["try"][0])

@@ -1,0 +1,125 @@
+"""Logs of input and output sequences: JSON Lines, CSV with one event a row, and Abbadingo."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from lightning_interventions.errors import InterventionError
+from lightning_interventions.machine_repair.log import MOVE, Log, Run
+
+from .dot_file import DotFile
+from .event_table import Logged, read_events
+from .extra_fields import IGNORE_IT, is_harmless
+from .json_document import Document, DuplicateKeyObject, InvalidValueError
+from .trace_file import MAX_ACTIONS
+
+_FINAL_FIELDS = ("output", "accepted", "label")
+_FIELDS = frozenset({"inputs", "outputs", "start", *_FINAL_FIELDS})
+_FORM = 'each line must hold one JSON object, such as {"inputs": ["a", "b"], "outputs": ["x", "y"]}'
+_VERDICTS = {
+    **dict.fromkeys(("1", "true", "+", "accept", "accepted", "yes"), True),
+    **dict.fromkeys(("0", "false", "-", "reject", "rejected", "no"), False),
+}
+
+
+def read_log(document: Document, declared: DotFile) -> Log:
+    """The first line that is not blank tells the format. A trace in which no output was seen is left out."""
+    # Files that were joined keep their byte-order marks.
+    stripped = (text.strip(" \t\ufeff") for text in document.text.split("\n"))
+    lines = [(line, text) for line, text in enumerate(stripped, 1) if text]
+    if not lines or lines[0][1].startswith(("{", "[")):
+        traces = _read_json_lines(document, lines)
+    elif re.fullmatch(r"[0-9]{1,9}\s+[0-9]{1,9}", lines[0][1]):
+        traces = _read_abbadingo(document, lines, declared)
+    else:
+        traces = read_events(document)
+    runs = []
+    for trace in traces:
+        try:
+            runs.append(_as_run(trace, declared))
+        except InvalidValueError as invalid:
+            raise document.error(trace.line, invalid) from None
+    if runs and not any(run.symbols for run in runs):
+        raise InterventionError(f"{document.name} holds inputs but no output, so it cannot check any row.")
+    return Log.of([run for run in runs if run.symbols])
+
+
+def _read_json_lines(document: Document, lines: list[tuple[int, str]]) -> Iterator[Logged]:
+    for line, text in lines:
+        record = document.parse(text, line, f"; {_FORM}")
+        if not isinstance(record, dict) or not isinstance(record.get("inputs"), list):
+            raise document.error(line, _FORM)
+        if isinstance(record, DuplicateKeyObject):
+            raise document.error(line, f"{record.repeated!r} is given twice")
+        for field in sorted(record.keys() - _FIELDS):
+            if field != "trace" and not is_harmless(field, record[field]):
+                raise document.error(line, f"{field!r} is no field of a trace, and would not be read. {IGNORE_IT}")
+        finals = [record[field] for field in _FINAL_FIELDS if field in record]
+        if len(finals) > 1 or not (isinstance(record["outputs"], list) if "outputs" in record else finals):
+            raise document.error(line, 'give a list of "outputs", or just the last as "output", "accepted" or "label"')
+        yield Logged(line, record["inputs"], record.get("outputs"), finals[0] if finals else None, record.get("start"))
+
+
+def _read_abbadingo(document: Document, lines: list[tuple[int, str]], declared: DotFile) -> Iterator[Logged]:
+    (first, header), *traces = lines
+    if (count := int(header.split()[0])) != len(traces):
+        raise document.error(first, f"the header counts {count:,} traces, and {len(traces):,} follow; correct it")
+    for line, text in traces:
+        label, *rest = text.split()
+        if not rest or rest[0] != str(len(symbols := rest[1:])):
+            raise document.error(line, "a trace must be a label, a length, and that many symbols")
+        if declared.kind != "mealy":
+            yield Logged(line, symbols, None, None if label in ("-1", "?") else label)
+        elif all("/" in symbol for symbol in symbols):
+            pairs = [symbol.split("/", 1) for symbol in symbols]
+            yield Logged(line, [pair[0] for pair in pairs], [pair[1] for pair in pairs])
+        else:
+            raise document.error(line, "the machine is a Mealy machine, so each symbol must be input/output")
+
+
+def _as_run(trace: Logged, declared: DotFile) -> Run:
+    if len(trace.inputs) > MAX_ACTIONS:
+        raise InvalidValueError(f"the trace has {len(trace.inputs):,} inputs, and the limit is {MAX_ACTIONS:,}")
+    is_mealy, first_observer = declared.kind == "mealy", len(declared.actions.texts)
+    numbers = declared.actions.numbers
+    inputs = [
+        numbers[each] if type(each) is str and each in numbers else declared.actions.known(each)
+        for each in trace.inputs
+    ]
+    outputs = [None] * len(inputs) if trace.outputs is None else list(trace.outputs)
+    if not is_mealy and len(outputs) == len(inputs):
+        outputs.insert(0, None)  # the start state's
+    if len(outputs) != len(inputs) + (not is_mealy):
+        raise InvalidValueError(f"the trace has {len(inputs):,} inputs and {len(outputs):,} outputs; give one for each")
+    if trace.final is not None:
+        if not outputs or (is_mealy and trace.outputs is not None):
+            raise InvalidValueError("a Mealy machine gives an output for each input, and no label to a whole trace")
+        if outputs[-1] is not None and _answer(declared, 0, outputs[-1]) != _answer(declared, 0, trace.final):
+            raise InvalidValueError(f"the trace's label {trace.final!r} is not its last output, {outputs[-1]!r}")
+        outputs[-1] = trace.final
+    while outputs and outputs[-1] is None:
+        outputs.pop()
+    symbols, answers = list[int](), list[int]()
+    for step, output in enumerate(outputs):
+        if step:
+            symbols.append(inputs[step - 1])
+            answers.append(MOVE)
+        if output is not None:
+            observer = inputs[step] if is_mealy else 0
+            symbols.append(first_observer + observer)
+            answers.append(_answer(declared, observer, output))
+    start = declared.initial if trace.start is None else declared.states.known(trace.start)
+    return Run(start, symbols, answers, trace.line)
+
+
+def _answer(declared: DotFile, observer: int, output: Any) -> int:
+    if declared.kind == "dfa":
+        if (verdict := _VERDICTS.get(str(output).lower())) is None:
+            raise InvalidValueError(
+                f"the machine was read as a DFA, whose outputs are 1 and 0 or true and false, not {output!r}; "
+                "if it is none, give kind=moore or kind=mealy"
+            )
+        return int(verdict)
+    if type(output) is str and output in (numbers := declared.answers[observer].numbers):
+        return numbers[output]
+    return declared.observed_answer(observer, output)
