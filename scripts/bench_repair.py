@@ -3,7 +3,7 @@
 AALpy learns from the traces alone, and cannot use a faulty machine; the rows of a blank machine level that. It takes a
 trace's start as a first input, and is told every observer's answer where we are told one.
 
-`python scripts/bench_repair.py [MEALY.dot]` prints only the rows for logs of sequences, on that machine or a random one.
+`python scripts/bench_repair.py [MEALY.dot]` prints only the rows for logs of sequences, on that or a random machine.
 """
 
 import json

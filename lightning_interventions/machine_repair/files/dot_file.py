@@ -15,6 +15,7 @@ Kind = Literal["mealy", "moore", "dfa"]
 KINDS = ("mealy", "moore", "dfa")
 NOT_KNOWN = "?"
 _HEADER = re.compile(r"^[ \t]*(?:strict\s+)?digraph\b", re.IGNORECASE | re.MULTILINE)
+_CONTROL = re.compile(r"[\x00-\x1f]")
 _PLAIN_ID = re.compile(r"(?!(node|edge|graph|digraph|subgraph|strict)$)([a-z_]\w*|\d+)", re.IGNORECASE | re.ASCII)
 
 
@@ -43,12 +44,11 @@ class DotFile(MachineFile):
         self.initial = self.states.known(initial)
 
     def observed_answer(self, observer: int, value: Any) -> int:
-        if (
-            self.kind != "dfa"
-            and (other := self.answers[observer].lookalike(value))
-            and value not in self.answers[observer]
-        ):
-            raise InvalidValueError(f"the output {value!r} looks like the machine's {other!r}; spell them alike")
+        if value not in (outputs := self.answers[observer]):
+            if (other := outputs.lookalike(value)) is not None:
+                raise InvalidValueError(f"the output {value!r} looks like the machine's {other!r}; spell them alike")
+            if _CONTROL.search(str(value)):
+                raise InvalidValueError(f"the output {value!r} holds a control character; remove it")
         return super().observed_answer(observer, value)
 
     def as_dot(self, table: Ints, styles: Mapping[int, str]) -> str:

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ _HEADINGS = {
     "start": "start",
 }
 _ROLES = {heading: role for role, headings in _HEADINGS.items() for heading in headings.split()}
+_NO_VALUE = re.compile(r"|nan|n/?a|null|none|-?inf(inity)?|#[a-z/0]+[!?]|#n/a", re.IGNORECASE)
 Event = tuple[int, dict[str, str]]  # its line, and its cells by role
 
 
@@ -39,9 +41,9 @@ def read_events(document: Document) -> Iterator[Logged]:
     """The rows of one trace need not be neighbours. A trace's line is that of its first row."""
     traces: dict[str, list[Event]] = {}
     for line, cells in _events(document):
-        if not cells["trace"]:
+        if _NO_VALUE.fullmatch(name := unicodedata.normalize("NFKC", cells["trace"])):
             raise document.error(line, "the row does not say which trace it belongs to")
-        traces.setdefault(cells["trace"], []).append((line, cells))
+        traces.setdefault(name, []).append((line, cells))
     for name, events in traces.items():
         first, columns = events[0]
         if "step" in columns:

@@ -16,8 +16,8 @@ from .names import Names
 # Words of a field's name, in the singular.
 _BOOKKEEPING = """
     at author comment count created date description device doc duration file format host id index latency layout len
-    length line meta metadata ms name note position run schema second seed session source started stat tag test
-    time timestamp title ts url user version
+    length line meta metadata ms name note position remark run schema second seed session source started stat tag
+    test time timestamp title ts url user version
 """
 _EVIDENCE = "action answer edge emission input observation observer output replies reply response state transition"
 _MAYBE_EVIDENCE = """
