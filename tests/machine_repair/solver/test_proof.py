@@ -128,7 +128,7 @@ def test_traces_that_no_machine_fits_are_refused_with_lines_that_conflict():
             check_against_enumeration(declared, traces)
             continue
         with pytest.raises(InterventionError, match="no machine of 3 states fits") as refusal:
-            repair(as_document(declared), traces)
+            repair(as_document(declared), traces, distrust=0)
         cited = [traces[line - 1] for line in refusal.value.__context__.lines]
         assert every_repair(declared, cited)[0] is None
         refused += 1
