@@ -89,6 +89,8 @@ class Problem:
                 return head | AccountBuilder(self.declared, proof, observed, self._deadline()).build(), proof.agreed()
             except NoRepairError as conflict:
                 self._conflict = ConflictError(_conflict_message(conflict, self._traces.name, len(self.machine.states)))
+                if self._options.distrust == 0:
+                    raise self._conflict from None
             observed = self._every_line()
         limit = len(observed) // TRACES_PER_DISTRUSTED if self._options.distrust is None else self._options.distrust
         if self._conflict and not limit:
