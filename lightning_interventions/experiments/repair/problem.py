@@ -113,6 +113,8 @@ class Problem:
             try:
                 return read_traces(self._traces, self.declared)
             except ConflictError as conflict:
+                if self._options.distrust == 0:
+                    raise
                 self._conflict = conflict
         return self._every_line()
 
