@@ -1,6 +1,5 @@
 """The base class of every intervention."""
 
-import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from copy import deepcopy
@@ -15,6 +14,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 from typing_extensions import override
 
+from lightning_interventions._compat.namespaces import installed_namespaces
 from lightning_interventions.arguments import require_integer
 from lightning_interventions.errors import InterventionError
 from lightning_interventions.files import require_known_format
@@ -24,12 +24,12 @@ from .clock import When
 from .coordinator import Coordinator
 from .schedule import EventSchedule, State
 
-if TYPE_CHECKING or "lightning.pytorch" not in sys.modules:
+if TYPE_CHECKING:
     from pytorch_lightning import Callback
 else:
 
-    class Callback(pytorch_lightning.Callback, sys.modules["lightning.pytorch"].Callback):
-        """Outside a list, a Trainer accepts only a Callback from its own copy of Lightning."""
+    class Callback(*(lightning.Callback for lightning in installed_namespaces())):
+        """A Trainer or a LightningCLI may accept only a Callback from its own copy of Lightning."""
 
 
 FORMAT_VERSION = 2

@@ -2,8 +2,8 @@ import subprocess
 import sys
 
 SCRIPT = """
-import lightning.pytorch, pytorch_lightning
 from lightning_interventions.callbacks import Pruning
+import lightning.pytorch, pytorch_lightning
 
 for namespace in (lightning.pytorch, pytorch_lightning):
     pruning = Pruning(0.9)

@@ -111,7 +111,7 @@ class Study:
 
         return Scalable(setting, scaled, math.inf, strengths)
 
-    def _modulated(self, strengths: dict[str, float]) -> Network:
+    def _modulated(self, strengths: dict[Any, float]) -> Network:
         return controlled(self.pruned, map(self._control, strengths), strengths.values())
 
     def _spent(self, network: Network) -> float:

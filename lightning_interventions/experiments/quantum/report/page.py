@@ -51,7 +51,10 @@ def page(folder: Path) -> Page:
             list(zip(curve["times"], curve["success"], strict=True)),
             ("g", ".6f"),
         ),
-        *([Heading("Populations"), populations_table(stored, populations)] if populations else []),
+    ]
+    if populations:
+        blocks += [Heading("Populations"), populations_table(stored, populations)]
+    blocks += [
         Heading("Settings"),
         Table("settings", ("key", "value"), settings),
     ]
