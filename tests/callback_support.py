@@ -2,6 +2,7 @@
 
 import copy
 
+import lightning.pytorch
 import pytest
 import pytorch_lightning as pl
 import torch
@@ -139,7 +140,7 @@ def watch(**hooks):
         name: lambda self, trainer, model, *args, hook=hook, **kwargs: hook(trainer, model)
         for name, hook in hooks.items()
     }
-    return type("Watch", (pl.Callback,), methods)()
+    return type("Watch", (pl.Callback, lightning.pytorch.Callback), methods)()
 
 
 class Trace(pl.Callback):
