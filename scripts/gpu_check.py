@@ -58,7 +58,8 @@ def run_tests(selection: list[str], workers: int, seconds: float, scratch: Path)
     """xdist replaces a worker that crashes."""
     (lines := scratch / "tests.jsonl").touch()
     options = ["-q", "--tb=short", "--disable-warnings", "-p", "outcome_lines", f"-n{workers}", "--dist=worksteal"]
-    variables = os.environ | {"OUTCOME_LINES": str(lines), "PYTHONPATH": str(ROOT / "scripts")}
+    paths = filter(None, [str(ROOT / "scripts"), os.environ.get("PYTHONPATH")])
+    variables = os.environ | {"OUTCOME_LINES": str(lines), "PYTHONPATH": os.pathsep.join(paths)}
     with (log := scratch / "tests.log").open("w") as output:
         command = [sys.executable, "-m", "pytest", *selection, *options]
         process = subprocess.Popen(command, cwd=ROOT, env=variables, stdout=output, stderr=output)
