@@ -30,7 +30,7 @@ from lightning_interventions.experiments.train.config import TrainConfig
 from lightning_interventions.experiments.train.diagnostics import RuleDiagnostics
 from lightning_interventions.experiments.train.run import train
 from lightning_interventions.reproducibility.settings import variable_set
-from lightning_interventions.rules import DynamicInnovation, audit_invariants, rule_of
+from lightning_interventions.rules import DynamicInnovation, rule_of
 
 PEERS = ("plain", "pruned", "biotorch")
 
@@ -170,9 +170,9 @@ class _Turns(Callback):
         seconds = best_time(lambda: diagnostics.measure_alignment(pl_module), 1)[0] / self.diagnostics.alignment_every
         if isinstance(rule_of(pl_module.network), DynamicInnovation):
             data = diagnostics.datamodule
-            batch = pl_module.to_memory_format(next(iter(data.probe_batches(data.batch_size, pl_module.device))))
+            batch = next(iter(data.probe_batches(data.batch_size, pl_module.device)))
             # The heap grows in a run's first two audits, which makes those unlike the hundreds that follow.
-            audit = best_time(lambda: audit_invariants(pl_module.network, *batch), 3)[0]
+            audit = best_time(lambda: diagnostics.audit(pl_module, batch), 3)[0]
             seconds += audit / self.diagnostics.audit_every
         return seconds
 

@@ -27,6 +27,7 @@ def pytest_configure(config):
     # Unless `-m gpu` asks for one, tests run on the CPU on every host, and so do the processes that they start.
     if not re.search(r"(?<!not )\bgpu\b", config.getoption("markexpr")):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it as it is imported
     os.environ["OMP_NUM_THREADS"] = "1"
     import torch
 

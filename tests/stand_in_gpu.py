@@ -16,10 +16,15 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_map_only
 
+from lightning_interventions.data import datamodule
+from lightning_interventions.execution import kernels
+from lightning_interventions.execution.path import choose_path
+from lightning_interventions.experiments.train import path
 from lightning_interventions.reproducibility import streams
 from lightning_interventions.strategy.devices.hardware import Hardware
 
 HOST, GPU = torch.device("cpu"), torch.device("cpu", 1)
+A100 = (8, 0)
 FACTORIES = ["arange", "empty", "eye", "from_numpy", "full", "linspace", "ones", "rand", "randint", "randn"]
 FACTORIES += ["randperm", "tensor", "zeros"]
 TAKE_HOST_TENSORS = {"copy_", "index", "index_put", "index_put_", "_index_put_impl_", "set_"}
@@ -49,7 +54,16 @@ def tensors_in(*values):
 
 class Graph:
     def __init__(self):
-        self.operations = []
+        self.operations, self.overwritten = [], []
+
+    def note_writes(self, operation, args, kwargs):
+        """A real capture runs nothing, so whatever this one writes is put back at its end."""
+        names = [argument.name for argument in operation._schema.arguments]
+        given = dict(zip(names, args, strict=False)) | kwargs
+        for argument in operation._schema.arguments if torch.Tag.inplace_view not in operation.tags else ():
+            # BatchNorm's schema does not say that it writes its statistics.
+            if argument.name.startswith("running_") or (argument.alias_info and argument.alias_info.is_write):
+                self.overwritten += [(each.data, each.clone()) for each in tensors_in(given.get(argument.name))]
 
     def record(self, operation, args, kwargs, result):
         if not operation.is_view and torch.Tag.inplace_view not in operation.tags:
@@ -85,6 +99,8 @@ class StandInGpu(TorchDispatchMode):
             if (generator._cdata in self.generators) != uses_gpu:
                 raise RuntimeError(f"{name}: the generator is on another device than the tensor")
             self.refuse_in_capture("A draw from a generator of one's own", uses_gpu, waits=False)
+        if self.capturing and uses_gpu:
+            self.capturing.note_writes(operation, args, kwargs)
         result = operation(*args, **kwargs)
         for each in tensors_in(result) if uses_gpu or on_host else ():
             if place(each) is None:
@@ -127,6 +143,9 @@ class StandInGpu(TorchDispatchMode):
             yield
         finally:
             self.capturing = None
+            with _disable_current_modes(), torch.no_grad():
+                while graph.overwritten:
+                    Tensor.copy_(*graph.overwritten.pop())
         self.graphs.append(graph)
 
     def move(self, tensor, *args, **kwargs):
@@ -199,3 +218,15 @@ def stand_in_gpu():
         patch.setattr(Hardware, "record", lambda self: _RECORD(self) | {"device": "cuda"})
         patch.setattr(SingleDeviceStrategy, "root_device", GPU)
         yield gpu
+
+
+@contextmanager
+def stand_in_with_a_gpus_path():
+    """It cannot see into compiled code, so a rule's functions run as they are, and no Triton kernel serves it."""
+    with stand_in_gpu(), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.cuda, "get_device_capability", lambda _: A100)
+        patch.setattr(path, "choose_path", lambda mode, _, *rest: choose_path(mode, torch.device("cuda"), *rest))
+        patch.setattr(kernels, "compile_traced", lambda function, *_: function)
+        patch.setattr(kernels, "_compiled", {})
+        patch.setattr(datamodule, "_memory", lambda device: 2**30 * (device == GPU))
+        yield

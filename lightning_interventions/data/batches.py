@@ -14,6 +14,8 @@ from lightning_interventions.reproducibility.streams import stream
 from .augmentation import crop_and_flip, draw_augmentations
 from .images import Split
 
+_VALUES_AT_ONCE = 2**23
+
 
 @dataclass
 class Batches:
@@ -52,14 +54,21 @@ class Batches:
         if self.seed is not None:
             order = torch.randperm(count, generator=stream(self.seed, "data", self.epoch))
         draws = draw_augmentations(count, stream(self.seed or 0, "augment", self.epoch), self.crop, self.flip)
-        batches = zip(order.to(home).split(self.batch_size), draws.to(self.device).split(self.batch_size), strict=True)
-        for indices, batch_draws in batches:
+        size = self.batch_size * self._batches_at_once()
+        for indices, batch_draws in zip(order.to(home).split(size), draws.to(self.device).split(size), strict=True):
             # A rank that a tiny last batch leaves out must still step, so it repeats an image.
             part = slice(self.rank % len(indices), None, self.world_size)
             pixels = self.split.pixels.index_select(0, indices[part]).to(self.device)
             if self.crop or self.flip:
                 pixels = crop_and_flip(pixels, batch_draws[part])
-            yield normalise(pixels, self.mean, self.deviation), self.split.labels[indices[part]].to(self.device)
+            images, labels = normalise(pixels, self.mean, self.deviation), self.split.labels[indices[part]]
+            yield from zip(images.split(self.batch_size), labels.to(self.device).split(self.batch_size), strict=True)
+
+    def _batches_at_once(self) -> int:
+        """A GPU prepares many batches in the time that the host takes to ask for one."""
+        if self.split.pixels.is_cpu or self.world_size > 1:
+            return 1
+        return max(_VALUES_AT_ONCE // (self.batch_size * self.split.pixels.shape[1:].numel()), 1)
 
 
 def normalise(pixels: Tensor, mean: Tensor, deviation: Tensor) -> Tensor:

@@ -18,20 +18,17 @@ from lightning_interventions._compat.autograd import multiply_all
 from lightning_interventions.layers.structure import structure_version
 from lightning_interventions.reproducibility.preserve import preserve_state
 
-Step = Callable[[], tuple[Tensor, ...]]
-Capture = Callable[[Step], tuple[Callable[[], None], tuple[Tensor, ...]]]
-"""From a step, a function that replays it and the tensors into which each replay writes."""
-
 WARM_UP_STEPS = 3
 
 
-def capture_cuda(step: Step) -> tuple[Callable[[], None], tuple[Tensor, ...]]:
+def capture_cuda(step: Callable[[], Any], warm_up_steps: int = WARM_UP_STEPS) -> tuple[Callable[[], None], Any]:
+    """A function that replays `step`, and what `step` returns, into which each replay writes. Only the warm-up runs."""
     side = torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
     graph = torch.cuda.CUDAGraph()
     # A capture that fails does not leave its stream, so this block does.
     with torch.cuda.stream(side):
-        for _ in range(WARM_UP_STEPS):
+        for _ in range(warm_up_steps):
             step()
         # By default, a call to CUDA from any other thread, such as NCCL's watchdog, would spoil the capture.
         with _collector_paused(), torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
@@ -57,10 +54,11 @@ def _collector_paused() -> Iterator[None]:
 class _Graph:
     inputs: Tensor
     labels: Tensor
-    reached: list[int]
-    """The positions of the parameters that get a gradient."""
     replay: Callable[[], None]
-    outputs: tuple[Tensor, ...]
+    loss: Tensor
+    logits: Tensor
+    gradients: dict[Any, Tensor]
+    """By parameter. Feedback weights get none, and nor does a parameter that the rule leaves out."""
 
 
 class GraphedLoss:
@@ -69,13 +67,17 @@ class GraphedLoss:
     A loss scale would come too late to keep float16 gradients from underflowing, so it does not serve float16.
     """
 
-    def __init__(self, model: nn.Module, capture: Capture = capture_cuda) -> None:
+    def __init__(self, model: nn.Module) -> None:
         self._model = model
-        self._capture = capture
         self._graphs: dict[tuple[Any, ...], _Graph] = {}
         self._version: object = None
 
     def __call__(self, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        loss, logits, gradients = self.replay(inputs, labels)
+        return _Precomputed.apply(loss, gradients, *self._parameters.values()), logits.clone()
+
+    def replay(self, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, dict[Any, Tensor]]:
+        """The loss, the logits and each parameter's gradient, in memory that the next replay overwrites."""
         if self._version != structure_version():
             self._graphs.clear()
             self._parameters, self._modules = dict(self._model.named_parameters()), list(self._model.modules())
@@ -89,14 +91,12 @@ class GraphedLoss:
         graph.inputs.copy_(inputs)
         graph.labels.copy_(labels)
         graph.replay()
-        loss, logits, *gradients = graph.outputs
-        by_position = dict(zip(graph.reached, gradients, strict=True))
-        return _Precomputed.apply(loss, by_position, *self._parameters.values()), logits.clone()
+        return graph.loss, graph.logits, graph.gradients
 
     def _record(self, inputs: Tensor, labels: Tensor, autocast: torch.dtype | None) -> _Graph:
-        kind, reached = inputs.device.type, list[int]()
+        kind = inputs.device.type
 
-        def step() -> tuple[Tensor, ...]:
+        def step() -> tuple[Tensor, Tensor, dict[Any, Tensor]]:
             # Fresh leaves on the same memory: autograd ties a real parameter to the default stream,
             # which a capture may not wait for.
             leaves = {name: p.detach().requires_grad_(p.requires_grad) for name, p in self._parameters.items()}
@@ -104,26 +104,30 @@ class GraphedLoss:
             with torch.autocast(kind, autocast, enabled=autocast is not None, cache_enabled=False):
                 logits = torch.func.functional_call(self._model, leaves, inputs)
                 loss = functional.cross_entropy(logits, labels)
-            trained = {index: leaf for index, leaf in enumerate(leaves.values()) if leaf.requires_grad}
+            trained = {self._parameters[name]: leaf for name, leaf in leaves.items() if leaf.requires_grad}
             with torch.autocast(kind, enabled=False):
                 found = torch.autograd.grad(loss, list(trained.values()), allow_unused=True)
-            # Feedback weights get no gradient, and nor does a parameter that the rule leaves out.
-            gradients = {index: each for index, each in zip(trained, found, strict=True) if each is not None}
-            reached[:] = gradients
-            return loss.detach(), logits.detach(), *gradients.values()
+            gradients = {p: _laid_out_as(p, each) for p, each in zip(trained, found, strict=True) if each is not None}
+            return loss.detach(), logits.detach(), gradients
 
         with preserve_state(self._model):
-            return _Graph(inputs, labels, reached, *self._capture(step))
+            replay, outputs = capture_cuda(step)
+        return _Graph(inputs, labels, replay, *outputs)
+
+
+def _laid_out_as(parameter: Tensor, gradient: Tensor) -> Tensor:
+    """A fused optimizer needs this, and `backward()` would see to it."""
+    return gradient if gradient.stride() == parameter.stride() else torch.empty_like(parameter).copy_(gradient)
 
 
 class _Precomputed(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, loss: Tensor, gradients: dict[int, Tensor], *parameters: Tensor) -> Tensor:
-        ctx.gradients, ctx.count = gradients, len(parameters)
+    def forward(ctx: Any, loss: Tensor, gradients: dict[Any, Tensor], *parameters: Tensor) -> Tensor:
+        ctx.gradients, ctx.parameters = gradients, parameters
         return loss.clone()
 
     @staticmethod
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
         # The product is also a copy, so no `.grad` aliases memory that the next replay overwrites.
         scaled = dict(zip(ctx.gradients, multiply_all(list(ctx.gradients.values()), scale), strict=True))
-        return None, None, *map(scaled.get, range(ctx.count))
+        return None, None, *map(scaled.get, ctx.parameters)

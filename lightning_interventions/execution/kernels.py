@@ -1,8 +1,6 @@
-"""Compiles small tensor functions for a GPU.
+"""Compiles a rule's small tensor functions for a GPU.
 
-Convolutions already run at its matrix rate, so only the elementwise work between them is
-compiled. One kernel serves every layer of its shape: compile time does not grow with depth, and all depths
-and rules share torch's on-disk cache.
+One kernel serves every layer of its shape, so compile time does not grow with depth.
 """
 
 from collections.abc import Callable
@@ -12,11 +10,7 @@ import torch
 from torch import Tensor
 
 from lightning_interventions._compat.inductor import compile_traced
-
-
-class CompilationError(RuntimeError):
-    """The compiler is missing or has failed, so the caller may fall back to eager execution."""
-
+from lightning_interventions.kernels.interface import CompilationError
 
 _compiled: dict[Any, Callable[..., Any]] = {}
 

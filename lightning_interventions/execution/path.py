@@ -4,17 +4,19 @@ Rounding differences grow during training, so the choice depends on the config a
 never on a timing or a cache.
 """
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
 
 import torch
+from torch import nn
 
-if TYPE_CHECKING:
-    from lightning_interventions.kernels.operations import CpuKernels
+from lightning_interventions.kernels.interface import Kernels
 
 # A GPU's cold compilation takes some twenty seconds.
 UNITS_THAT_REPAY_COMPILING = 1e12
 TRITON_CAPABILITY = (7, 0)
+# Triton supports matrix products from here on.
+CONVOLUTION_CAPABILITY = (8, 0)
 # The first GPUs whose tensor cores serve each precision.
 TENSOR_CORE_CAPABILITY = {"16-mixed": (7, 0), "bf16-mixed": (8, 0), "tf32": (8, 0)}
 
@@ -34,7 +36,12 @@ class ExecutionPath:
     def memory_format(self) -> torch.memory_format:
         return torch.channels_last if self.channels_last else torch.contiguous_format
 
-    def load_kernels(self) -> "CpuKernels | None":
+    def load_kernels(self) -> Kernels | None:
+        if self.compiled:
+            from lightning_interventions.kernels.gpu.operations import GpuKernels  # a CPU's torch has no Triton
+
+            # Outside a graph, starting a Triton kernel takes longer than cuDNN's convolution does.
+            return GpuKernels(convolves=self.channels_last and self.cuda_graph)
         if not self.cpu_kernels:
             return None
         from lightning_interventions.kernels.operations import CpuKernels  # importing Numba takes a second
@@ -44,6 +51,16 @@ class ExecutionPath:
     def __str__(self) -> str:
         features = [name.replace("_", " ") for name, is_on in vars(self).items() if is_on]
         return f"tuned ({', '.join(features)})" if features else "eager"
+
+
+def with_own_convolutions(path: ExecutionPath, device: torch.device, network: nn.Module) -> ExecutionPath:
+    """Strict fp32 is channels-last too, if no convolution is then left to cuDNN."""
+    if not (path.compiled and path.cuda_graph) or torch.cuda.get_device_capability(device) < CONVOLUTION_CAPABILITY:
+        return path
+    from lightning_interventions.kernels.gpu.operations import suits_kernels
+
+    layers = [layer for layer in network.modules() if isinstance(layer, nn.Conv2d)]
+    return replace(path, channels_last=True) if layers and all(map(suits_kernels, layers)) else path
 
 
 def choose_path(mode: str, device: torch.device, units: float, precision: str = "32") -> ExecutionPath:
@@ -58,6 +75,6 @@ def choose_path(mode: str, device: torch.device, units: float, precision: str = 
         # cuDNN's channels-last kernels are built for tensor cores, which strict fp32 does not use.
         channels_last=precision in TENSOR_CORE_CAPABILITY and capability >= TENSOR_CORE_CAPABILITY[precision],
         fused_optimizer=True,
-        compiled=capability >= TRITON_CAPABILITY and repays,
+        compiled=capability >= TRITON_CAPABILITY and repays and find_spec("triton") is not None,
         cuda_graph=precision != "16-mixed",  # a graph's backward pass runs before the loss is scaled
     )

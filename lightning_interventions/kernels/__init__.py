@@ -1,1 +1,1 @@
-"""CPU kernels in strict fp32, written in Python and compiled by Numba."""
+"""Kernels written in Python. Numba compiles the CPU's, which are in strict fp32, and Triton those in `gpu`."""

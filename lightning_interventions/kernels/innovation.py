@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from .interface import AUDITED_ROWS, audit_findings
 from .launch import Kernel, Task, task_count
 from .vectors import LANES, Doubles, Floats, Int, Sum, Vector, loop, part
 
@@ -16,7 +17,7 @@ from .vectors import LANES, Doubles, Floats, Int, Sum, Vector, loop, part
 _BLOCK = 128
 # A unit's coefficients and sums stay in registers for so many examples.
 _RUN = 8
-_AUDITED_SUMS = 9
+_AUDITED_SUMS = AUDITED_ROWS + 1
 
 
 @dataclass
@@ -148,11 +149,7 @@ def teaching(
 def inspect(
     taught: Tensor, instruction: Tensor, activity: Tensor, gain: Tensor, alpha: Tensor, beta: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The invariants, and each unit's batch sums of n, P and F."""
     (examples, channels, *size), units = activity.shape, gain.numel()
-    found = gain.new_empty(_AUDITED_SUMS - 1, *size, channels)
+    found = gain.new_empty(AUDITED_ROWS, *size, channels)
     _audit(task_count(units // _BLOCK or 1), taught, instruction, activity, gain, alpha, beta, found, examples, units)
-    squares = found[3:7].sum((1, 2, 3))
-    above, below = squares[[0, 2, 3]], squares[[1, 3, 1]]
-    error, traffic, strength = torch.where(above == 0, 0.0, (above / below).sqrt())
-    return torch.stack([error, traffic, found[7].abs().max(), strength]), found[:3].permute(0, 3, 1, 2)
+    return audit_findings(found)

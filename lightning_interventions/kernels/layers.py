@@ -1,17 +1,16 @@
 """Marks the convolutions of a model that are to run on the kernels. It does not import Numba."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch import Tensor, nn
 
 from lightning_interventions.activations.hook_points import own_forward
 
-if TYPE_CHECKING:
-    from .operations import CpuKernels
+from .interface import Kernels
 
 
-def use_kernels(layer: nn.Conv2d, kernels: "CpuKernels | None") -> None:
+def use_kernels(layer: nn.Conv2d, kernels: Kernels | None) -> None:
     """A learning rule that has taken over the layer's `forward` asks `on_kernels` itself."""
     vars(layer)["kernels"] = kernels
     if kernels is not None and "forward" not in vars(layer):

@@ -1,6 +1,7 @@
 """The LightningModule that trains any network under any rule."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,10 +9,10 @@ from pytorch_lightning import LightningModule
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.hooks import RemovableHandle
-from torchmetrics import MeanMetric
 from typing_extensions import override
 
 from lightning_interventions.execution.graph import GraphedLoss
+from lightning_interventions.execution.graphed_optimizer import GraphedOptimizer
 from lightning_interventions.execution.path import ExecutionPath
 from lightning_interventions.layers.kinds import is_layer
 from lightning_interventions.layers.outputs import find_outputs
@@ -22,6 +23,7 @@ from lightning_interventions.rules.step import StepRule, training_step
 
 from .execution import use_path
 from .recipe import Recipe
+from .running_mean import RunningMean
 
 
 class Classifier(LightningModule):
@@ -53,9 +55,12 @@ class Classifier(LightningModule):
         self._evaluations_in_first_pass = 1
         self._trial_state: set[str] = set()
         """What a user's rule began to save in `calibrate`. It serves the measurements before training."""
-        # Checking for NaN would make every step wait for the GPU, and would hide a divergence.
-        self.train_loss = MeanMetric(nan_strategy="disable")
-        self.train_accuracy = MeanMetric(nan_strategy="disable")
+        self.has_plain_steps = False
+        """Whether each batch's gradients go straight to the optimizer: no callback, clipping, accumulation or DDP."""
+        self._graphed_optimizer: GraphedOptimizer | None = None
+        self._backward: Callable[[], None] | None = None
+        """Stands for the backward pass, if the last training step has already computed the gradients."""
+        self.train_loss, self.train_accuracy = RunningMean(), RunningMean()
         self._correct: Any = 0
         self._evaluated = 0
 
@@ -107,17 +112,23 @@ class Classifier(LightningModule):
             while self._trial_state:
                 rule_of(self.network).saved.pop(self._trial_state.pop(), None)
         images, labels = self.to_memory_format(batch)
-        self.loss_evaluations = 0
-        with self._counting_evaluations():
-            loss, logits = objective(images, labels)
+        self.loss_evaluations, self._backward = 0, None
+        if self._graphed_optimizer and isinstance(objective, GraphedLoss):
+            loss, logits, gradients = objective.replay(images, labels)
+            self._backward = partial(self._graphed_optimizer.take, gradients)
+        else:
+            with self._counting_evaluations():
+                loss, logits = objective(images, labels)
         if self.path.cuda_graph:  # a replay runs no hook, and repeats the same work at every step
             self.loss_evaluations = self._evaluations_in_first_pass
-        self.train_loss.update(loss.detach().expand(len(labels)))
-        self.train_accuracy.update((logits.argmax(1) == labels).float())
+        self.train_loss.update(loss.detach() * len(labels), len(labels))
+        self.train_accuracy.update((logits.argmax(1) == labels).sum(), len(labels))
         return loss
 
     @override
     def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
+        if self._backward:
+            return self._backward()
         with self._counting_evaluations():
             super().backward(loss, *args, **kwargs)
 
@@ -156,6 +167,8 @@ class Classifier(LightningModule):
         hidden = [parameter for parameter in self.network.parameters() if parameter not in head]
         optimizer = self.recipe.build_optimizer(hidden, list(head), self.path.fused_optimizer)
         scheduler = self.recipe.build_scheduler(optimizer, lambda: int(self.trainer.estimated_stepping_batches))
+        if self.has_plain_steps and self.path.cuda_graph and isinstance(optimizer, torch.optim.SGD):
+            self._graphed_optimizer = GraphedOptimizer(optimizer)
         return [optimizer], [scheduler]
 
     @property

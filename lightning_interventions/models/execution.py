@@ -4,7 +4,6 @@ from functools import partial
 
 from torch import nn
 
-from lightning_interventions.execution.fused_norm import FusedNormRelu
 from lightning_interventions.execution.kernels import compile_kernel
 from lightning_interventions.execution.path import ExecutionPath
 from lightning_interventions.kernels.layers import use_kernels
@@ -19,12 +18,12 @@ from .vit import TransformerBlock, ViT
 def use_path(network: nn.Module, path: ExecutionPath, batch_size: int) -> None:
     """Give a converted network the path's memory layout and kernels. A layer that they do not serve runs as before."""
     compiler = partial(compile_kernel, batch_size=batch_size, memory_format=path.memory_format)
-    use_path_in_layers(network, path, FusedNormRelu(compiler) if path.compiled else None)
+    use_path_in_layers(network, path)
     rule_of(network).kernels = path.load_kernels()
     rule_of(network).compile(compiler if path.compiled else None)
 
 
-def use_path_in_layers(network: nn.Module, path: ExecutionPath, compiled_norm: FusedNormRelu | None = None) -> None:
+def use_path_in_layers(network: nn.Module, path: ExecutionPath) -> None:
     """The same for a network that may have no rule."""
     network.to(memory_format=path.memory_format)
     kernels = path.load_kernels()
@@ -32,7 +31,7 @@ def use_path_in_layers(network: nn.Module, path: ExecutionPath, compiled_norm: F
         if type(module) is nn.Conv2d:  # a subclass may pad or standardise in a way of its own
             use_kernels(module, kernels)
         elif isinstance(module, NormRelu):
-            module.fused = kernels.norm_relu if kernels else compiled_norm
+            module.fused = kernels.norm_relu if kernels else None
         elif isinstance(module, TransformerBlock):
             module.fused = kernels.attend if kernels else None
     if isinstance(network, MLP | ViT) and path.fused_optimizer:

@@ -38,22 +38,29 @@ def preserve_random_state() -> Iterator[None]:
 
 
 @contextmanager
+def preserve_buffers(model: nn.Module) -> Iterator[None]:
+    buffers = [(buffer, buffer.clone()) for buffer in model.buffers()]
+    try:
+        yield
+    finally:
+        with torch.no_grad():
+            for buffer, saved in buffers:
+                buffer.copy_(saved)
+
+
+@contextmanager
 def preserve_state(model: nn.Module) -> Iterator[None]:
     """On exit, restore `model`'s buffers, gradients and modes, and the global generators.
 
     Inside, gradients start as None. Buffers that the block creates are kept.
     """
-    buffers = [(buffer, buffer.clone()) for buffer in model.buffers()]
     gradients = [(parameter, parameter.grad) for parameter in model.parameters()]
     modes = [(module, module.training) for module in model.modules()]
     model.zero_grad(set_to_none=True)
     try:
-        with preserve_random_state():
+        with preserve_buffers(model), preserve_random_state():
             yield
     finally:
-        with torch.no_grad():
-            for buffer, saved in buffers:
-                buffer.copy_(saved)
         for parameter, gradient in gradients:
             parameter.grad = gradient
         for module, training in modes:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import nn
@@ -10,14 +10,12 @@ from typing_extensions import override
 
 from lightning_interventions._compat.ddp import running_ddp
 from lightning_interventions.errors import InterventionError
+from lightning_interventions.kernels.interface import Kernels
 from lightning_interventions.reproducibility.streams import stream
 
 from .parts import Parts, applies_weights_itself
 from .processes import Processes
 from .saved_state import SavedState
-
-if TYPE_CHECKING:
-    from lightning_interventions.kernels.operations import CpuKernels
 
 Compiler = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -45,8 +43,8 @@ class Rule:
     """False inside `exact`."""
     elementwise_cost = 1.0
     """What compiling saves under this rule, relative to BP."""
-    kernels: "CpuKernels | None" = None
-    """The CPU's kernels, on the tuned path."""
+    kernels: Kernels | None = None
+    """The device's kernels, on the tuned path."""
     capturable = True
     """Whether a CUDA graph, which runs no Python, may replay the pass. A class of your own must set it itself."""
     defines_prediction = False

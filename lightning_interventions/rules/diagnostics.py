@@ -1,8 +1,9 @@
 """Measurements of a rule. Each works on temporary copies of the model's tensors, so none leaves a trace."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -157,18 +158,29 @@ def audit_invariants(model: nn.Module, inputs: Tensor, labels: Tensor) -> dict[s
     if not isinstance(rule, DynamicInnovation):
         raise InterventionError(f"Only dynamic innovation has invariants to audit, not {type(rule).__name__}.")
 
-    def findings(label_shift: int) -> tuple[tuple[Tensor, ...], ...]:
+    def findings(labels: Tensor) -> tuple[Tensor, Tensor]:
         with preserve_state(model):  # it keeps a calibration that the first pass makes, for the second
-            rule.findings = []
-            logits = model(_apart(inputs))
-            functional.cross_entropy(logits, (labels + label_shift) % logits.shape[1]).backward()
-            return tuple(zip(*rule.findings, strict=True))
+            return audit_pass(model, partial(model, _apart(inputs)), labels)
 
     with _training_only(model, list(rule.parts.layers.values())[:1]):
-        (invariants, sums), (_, relabelled_sums) = findings(0), findings(1)
-    leakage = torch.stack([(a - b).abs().max() for a, b in zip(sums, relabelled_sums, strict=True)]).max()
+        return invariants_of(findings(labels), findings(labels + 1))
+
+
+def audit_pass(model: nn.Module, forward: Callable[[], Tensor], labels: Tensor) -> tuple[Tensor, Tensor]:
+    """The worst invariants of one pass, and all its units' sums. A label past the last class stands for the first."""
+    findings: list[tuple[Tensor, Tensor]] = []
+    with attribute_set(rule_of(model), "findings", findings):
+        logits = forward()
+        functional.cross_entropy(logits, labels % logits.shape[1]).backward()
+    invariants, sums = zip(*findings, strict=True)
+    return torch.stack(invariants).amax(0), torch.cat([each.flatten() for each in sums])
+
+
+def invariants_of(findings: Sequence[Tensor], relabelled: Sequence[Tensor]) -> dict[str, float]:
+    """From an `audit_pass`, and another with every label changed."""
     names = ("instruction_error", "traffic_ratio", "soma_slope", "traffic_to_instruction")
-    return dict(zip(names, torch.stack(invariants).amax(0).tolist(), strict=True)) | {"leakage": leakage.item()}
+    leakage = (findings[1] - relabelled[1]).abs().max()
+    return dict(zip(names, findings[0].tolist(), strict=True)) | {"leakage": leakage.item()}
 
 
 @dataclass

@@ -10,20 +10,18 @@ from torch.nn import functional
 
 from lightning_interventions import InterventionStrategy, declare_phase
 from lightning_interventions.callbacks import Modulation, NoiseSchedule, Pruning
-from lightning_interventions.execution.fused_norm import FusedNormRelu
 from lightning_interventions.execution.graph import GraphedLoss
 from lightning_interventions.execution.kernels import compile_kernel
 from lightning_interventions.execution.path import ExecutionPath, choose_path
 from lightning_interventions.layers.structure import mark_restructured
 from lightning_interventions.models import Classifier, ResNet
-from lightning_interventions.models.execution import use_path_in_layers
 from lightning_interventions.models.recipe import Recipe
 from lightning_interventions.reproducibility.determinism import deterministic_kernels
 from lightning_interventions.rules import DirectFeedbackAlignment, audit_invariants, convert, rule_of
 
 CPU = torch.device("cpu")
 KERNELS = choose_path("tuned", CPU, units=0)
-# The GPU's compiled kernels, built for the CPU.
+# A rule's compiled functions, built for the CPU.
 COMPILED = ExecutionPath(channels_last=True, fused_optimizer=True, compiled=True)
 
 
@@ -80,7 +78,6 @@ def test_the_kernels_do_every_convolution_under_masks_noise_and_modulation(rule)
 def test_the_tuned_arithmetic_is_the_eager_arithmetic_in_float64(rule, is_hooked):
     eager, tuned = classifier(rule, torch.float64), classifier(rule, torch.float64)
     tuned.use(ExecutionPath(channels_last=True, fused_optimizer=True), batch_size=16)
-    use_path_in_layers(tuned.network, tuned.path, FusedNormRelu(lambda function: function))
     for model in (eager, tuned) if is_hooked else ():
         model.network.blocks[1].act2.relu.register_forward_hook(lambda _, __, h: 0.5 * h)
     batches = [batch(1, dtype=torch.float64)]
@@ -155,24 +152,6 @@ def test_a_change_of_structure_or_of_precision_recaptures():
         with torch.autocast("cpu", torch.bfloat16):
             assert objective(images, labels)[1].dtype == torch.bfloat16
     assert len(gpu.graphs) == 3
-
-
-@pytest.mark.parametrize("has_shortcut", [False, True])
-def test_the_fused_norm_computes_in_float32_between_bfloat16_tensors(has_shortcut):
-    generator = torch.Generator().manual_seed(0)
-    x, shortcut, error = (torch.randn(32, 4, 8, 8, generator=generator).bfloat16() for _ in range(3))
-
-    def results(function, dtype):
-        norm, inputs = torch.nn.BatchNorm2d(4), [(3 + x).to(dtype).requires_grad_(), shortcut.to(dtype) * has_shortcut]
-        output = function(*inputs, norm)
-        output.backward(error.to(dtype))
-        return output, inputs[0].grad, norm.weight.grad, norm.running_var
-
-    fused = FusedNormRelu(lambda function: function)
-    found = results(lambda x, shortcut, norm: fused(x, shortcut if has_shortcut else None, norm, True), torch.bfloat16)
-    output, to_x, *exact = results(lambda x, shortcut, norm: (norm(x) + shortcut).relu(), torch.float32)
-    torch.testing.assert_close(found[:2], (output.bfloat16(), to_x.bfloat16()))
-    torch.testing.assert_close(found[2:], exact, rtol=1e-4, atol=1e-4)
 
 
 def test_a_kernel_that_another_thread_compiles_is_deterministic(monkeypatch):

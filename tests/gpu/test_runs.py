@@ -66,7 +66,36 @@ def test_every_rule_with_each_callback(gpu, tmp_path, method, callbacks):
 def test_a_resnet_under_the_fused_kernels(gpu, tmp_path, method):
     path = assert_tuned_is_eager(gpu, tmp_path, f"method={method}", "epochs=1", "lr=1e-3")
     assert path["compiled"] == (gpu.capability >= (7, 0))
+    assert path["channels_last"] == (gpu.capability >= (8, 0))
+
+
+def test_in_fp32_a_network_that_needs_cudnn_keeps_its_layout(gpu, tmp_path):
+    path = assert_tuned_is_eager(gpu, tmp_path, "model=vgg", "model.widths=[16,24]", "depth=20", "epochs=1", "lr=1e-3")
     assert not path["channels_last"]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        [*MLP, "method=dynamic", "diagnostics.audit_every=3"],
+        [*MLP, "method=bp", "momentum=0", "schedule=cosine"],
+        ["method=dynamic", "precision=bf16-mixed", "diagnostics.audit_every=3"],
+        ["method=dfa"],
+    ],
+    ids=" ".join,
+)
+@pytest.mark.sampled(1)
+def test_replaying_the_optimizer_and_the_audit_changes_no_bit(gpu, tmp_path, monkeypatch, keys):
+    """A callback, even one that only watches, makes a run step and audit in the ordinary way."""
+    steps, step = [], torch.optim.SGD._init_group
+    monkeypatch.setattr(torch.optim.SGD, "_init_group", lambda *args: (steps.append(1), step(*args))[1])
+    keys = [*keys, "execution=tuned", "batch_size=7", "epochs=4"]
+    ordinary, *_ = run(gpu, tmp_path / "ordinary", *keys, f"+callbacks.own._target_={__name__}.Watching")
+    ordinary_steps = len(steps)
+    replayed, *_ = run(gpu, tmp_path / "replayed", *keys)
+    assert replayed["weights_sha256"] == ordinary["weights_sha256"]
+    assert replayed["diagnostics"] == ordinary["diagnostics"]
+    assert (len(steps) < 2 * ordinary_steps) == ("schedule=cosine" not in keys)
 
 
 @pytest.mark.parametrize(
@@ -86,6 +115,7 @@ def test_a_lower_precision_is_channels_last_on_tensor_cores(gpu, tmp_path, preci
     "keys",
     [
         [*MLP, "method=kp", *TOGETHER],
+        ["method=dynamic", "batch_size=5"],
         ["method=dynamic", "callbacks=rigl"],
         ["method=dfa", "callbacks=noise"],
         ["method=kp", "precision=bf16-mixed", "callbacks=modulation"],

@@ -14,8 +14,8 @@ from typing_extensions import override
 from lightning_interventions.console import HOUR, duration, logger
 from lightning_interventions.data.base import TrainingData
 from lightning_interventions.errors import InterventionError
-from lightning_interventions.execution.kernels import CompilationError
 from lightning_interventions.execution.path import ExecutionPath
+from lightning_interventions.kernels.interface import CompilationError
 from lightning_interventions.layers.feedback import forward_parameters
 from lightning_interventions.reproducibility.attributes import preserve_attributes
 from lightning_interventions.reproducibility.preserve import preserve_state
@@ -38,7 +38,7 @@ class CompileAndCapture(Callback):
     @override
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         batch_size = self.datamodule.batch_size // trainer.world_size
-        batch = pl_module.to_memory_format(next(iter(self.datamodule.probe_batches(batch_size, pl_module.device))))
+        batch = next(iter(self.datamodule.probe_batches(batch_size, pl_module.device)))
         if pl_module.path.compiled or pl_module.path.cpu_kernels:
             logger.info("Compiling: up to half a minute the first time, and a few seconds once cached.")
         chosen, precision = pl_module.path, trainer.precision_plugin.forward_context
@@ -73,7 +73,10 @@ class CompileAndCapture(Callback):
         if self.on_fallback is None:
             raise InterventionError(f"{failure}, and the run must go on as it began: fix that, or add fresh=true.")
         logger.info(f"{failure}; training eagerly instead.")
-        pl_module.use(path, batch_size)
+        with precision():
+            is_strict = not (torch.is_autocast_enabled(pl_module.device.type) or torch.backends.cuda.matmul.allow_tf32)
+        # In strict fp32, only our own convolutions gain from channels-last.
+        pl_module.use(replace(path, channels_last=path.channels_last and not is_strict), batch_size)
         return False
 
 
@@ -90,6 +93,7 @@ def time_step(pl_module: Any, batch: Any, precision: Precision = nullcontext) ->
     """The seconds of one forward and backward pass, which changes nothing."""
     # A graph that is captured here goes on reading whatever tensors the rule has cached, so those must stay.
     preserve_rule = nullcontext() if pl_module.path.cuda_graph else preserve_attributes(rule_of(pl_module.network))
+    batch = pl_module.to_memory_format(batch)
     with preserve_state(pl_module), preserve_rule:
         started = time.perf_counter()
         with precision():

@@ -18,6 +18,7 @@ from lightning_interventions.rules.diagnostics import (
 from lightning_interventions.rules.dynamic import DynamicInnovation
 
 from .config import DiagnosticsConfig
+from .graphed_audit import GraphedAudit
 from .metrics_file import log_row
 
 
@@ -27,6 +28,14 @@ class RuleDiagnostics(Callback):
         self.datamodule = datamodule
         self.found: dict[str, Any] = {}
         """The record's `diagnostics`."""
+        self._graphed_audit: GraphedAudit | None = None
+
+    def audit(self, pl_module: Any, batch: Any) -> dict[str, float]:
+        images, labels = pl_module.to_memory_format(batch)
+        if not (pl_module.path.cuda_graph and pl_module.has_plain_steps and len(labels) == self.datamodule.batch_size):
+            return audit_invariants(pl_module.network, images, labels)
+        self._graphed_audit = self._graphed_audit or GraphedAudit(pl_module.network, images, labels)
+        return self._graphed_audit(images, labels)
 
     def measure_alignment(self, pl_module: Any) -> float:
         probe = self.datamodule.probe_batches(self.config.alignment_images, pl_module.device)
@@ -38,7 +47,7 @@ class RuleDiagnostics(Callback):
         step, is_last = _step(trainer, batch_idx)
         is_due = step == 1 or step % self.config.audit_every == 0 or is_last
         if is_due and isinstance(rule_of(pl_module.network), DynamicInnovation):
-            invariants = audit_invariants(pl_module.network, *pl_module.to_memory_format(batch))
+            invariants = self.audit(pl_module, batch)
             for name, value in invariants.items():  # np.maximum keeps a NaN, where max() may drop it
                 self.found[name] = float(np.maximum(value, self.found.get(name, 0.0)))
             self.found["audited_steps"] = self.found.get("audited_steps", 0) + 1

@@ -4,6 +4,8 @@ from typing import Any
 
 import torch
 from pytorch_lightning import Callback, Trainer
+from torch import Tensor
+from torch.nn.utils import get_total_norm
 from typing_extensions import override
 
 # Each look makes the host wait for the GPU.
@@ -25,9 +27,15 @@ class DivergenceGuard(Callback):
         if trainer.is_last_batch:
             # Not the `state_dict`, which also has entries on the CPU, such as modulation's.
             watched += [*pl_module.parameters(), *pl_module.buffers()]
-        is_finite = bool(torch.stack([tensor.isfinite().all() for tensor in watched]).all())
+        is_finite = _are_finite(watched)
         if not trainer.strategy.reduce_boolean_decision(is_finite):
             raise Diverged(
                 f"The loss or the weights stopped being finite by step {trainer.global_step}, "
                 f"in epoch {trainer.current_epoch + 1}."
             )
+
+
+def _are_finite(tensors: list[Tensor]) -> bool:
+    """The largest magnitude takes a few kernels for all the tensors of one type, where `isfinite` takes five each."""
+    floats = [each.detach() for each in tensors if each.numel() and (each.is_floating_point() or each.is_complex())]
+    return bool(get_total_norm(floats, torch.inf).isfinite())

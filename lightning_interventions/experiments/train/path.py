@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from lightning_interventions.data.base import TrainingData
-from lightning_interventions.execution.path import ExecutionPath, choose_path
+from lightning_interventions.execution.path import ExecutionPath, choose_path, with_own_convolutions
 from lightning_interventions.models.survey import Survey, takes_channels_last
 from lightning_interventions.models.vit import ViT
 from lightning_interventions.rules.base import Rule
@@ -45,7 +45,7 @@ def path_for(
         # A fused optimizer unscales inside its step, too late for clipping and for the masks' scores.
         is_fused = path.fused_optimizer and config.precision != "16-mixed" and not config.clip_norm
         path = replace(path, fused_optimizer=is_fused, cpu_kernels=False)
-    return path
+    return with_own_convolutions(path, device, network)
 
 
 def _may_be_replayed(part: object) -> bool:

@@ -25,6 +25,7 @@ from lightning_interventions.reproducibility.precision import strict_fp32, tenso
 from lightning_interventions.reproducibility.settings import attribute_set
 from lightning_interventions.rules.base import Rule
 from lightning_interventions.rules.parts import find_parts
+from lightning_interventions.rules.saved_state import is_built_in
 from lightning_interventions.sparsity.flops import count_flops
 from lightning_interventions.strategy.devices.hardware import Hardware
 
@@ -58,8 +59,9 @@ from .record import make_manifest, make_record
 from .rerun import RunCheckpointIO, earlier_run, require_no_stranded_run, resumed
 from .selection import selection_callbacks
 
-# A checkpoint can take as long as a small data set's epoch.
+# A checkpoint can take as long as a small data set's epoch, and a GPU stands still meanwhile.
 MIN_SECONDS_BETWEEN_SAVES = 2.0
+MIN_SECONDS_BETWEEN_SAVES_ON_A_GPU = 10.0
 
 
 def train(
@@ -171,6 +173,8 @@ def _run(
     classifier = build_classifier(config, network, rule, datamodule)
     costs, diagnostics = CostTracker(classifier, datamodule), RuleDiagnostics(config.diagnostics, datamodule)
     classifier.use(ExecutionPath(**manifest["execution"]), datamodule.batch_size // config.hardware.devices)
+    is_alone = config.hardware.devices == config.accumulate == 1
+    classifier.has_plain_steps = is_alone and not (config.callbacks or config.clip_norm) and is_built_in(type(rule))
     if config.execution != "eager" and not hardware.gpus:
         keep_freed_memory()
     logger.info(f"Path      {classifier.path}, {manifest['threads']} thread(s)")
@@ -204,7 +208,8 @@ def _run(
         num_sanity_val_steps=0,
     )
     trainer.strategy.checkpoint_io = RunCheckpointIO()
-    trainer.strategy.options = replace(trainer.strategy.options, epoch_gap=MIN_SECONDS_BETWEEN_SAVES)
+    gap = MIN_SECONDS_BETWEEN_SAVES_ON_A_GPU if hardware.gpus else MIN_SECONDS_BETWEEN_SAVES
+    trainer.strategy.options = replace(trainer.strategy.options, epoch_gap=gap)
     outcome = fit_and_evaluate(trainer, classifier, datamodule, config.test, folder)
     outcome["val_history"] = [row["val/accuracy"] for row in metrics.rows if "val/accuracy" in row]
     inputs, _ = classifier.to_memory_format(next(iter(datamodule.probe_batches(1, classifier.device))))

@@ -110,18 +110,19 @@ def test_a_diverged_run_stops_and_its_record_says_so(tmp_path):
 
 def test_without_a_compiler_it_says_why_once_and_trains(tmp_path, capsys, monkeypatch):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "cache"))
+    keys = ["method=dynamic", "batch_size=17"]
     as_on_a_gpu = ExecutionPath(channels_last=True, fused_optimizer=True, compiled=True)
     with (
         patch("lightning_interventions.experiments.train.path.choose_path", return_value=as_on_a_gpu),
         inductor_config.patch({"cpp.cxx": (str(tmp_path / "no-compiler"),)}),
     ):
-        record = tiny_run(tmp_path / "run", "execution=tuned", "batch_size=17")
+        record = tiny_run(tmp_path / "run", "execution=tuned", *keys)
     (said,) = [line for line in capsys.readouterr().err.splitlines() if "Compilation failed" in line]
     assert "No working C++ compiler" in said
     assert not record["execution"]["compiled"]
-    uncompiled = ExecutionPath(channels_last=True, fused_optimizer=True)
+    uncompiled = ExecutionPath(fused_optimizer=True)
     with patch("lightning_interventions.experiments.train.path.choose_path", return_value=uncompiled):
-        assert record["weights_sha256"] == tiny_run(tmp_path / "plain", "batch_size=17")["weights_sha256"]
+        assert record["weights_sha256"] == tiny_run(tmp_path / "plain", *keys)["weights_sha256"]
 
 
 def test_tensorboard_is_added_by_config(tmp_path):
