@@ -96,6 +96,7 @@ nav:
           - Machine repair: repair.md
           - The repair controller: controller.md
   - Results:
+      - Full-length runs: full-length.md
       - Measured results: results.md
       - Speed: speed.md
   - Reference:

@@ -32,7 +32,7 @@ def page(folder: Path) -> Page:
         manifest, run = run, RECORD.read(folder)
         if TrainConfig.identity_of(run["config"]) != TrainConfig.identity_of(manifest["config"]):
             raise InterventionError(f"{folder / RECORD.name} is from another run than {MANIFEST.name}: move it away.")
-    config, rows = run["config"], _rows(folder, run.get("metrics_sha256"))
+    config, rows = run["config"], read_metrics(folder, run.get("metrics_sha256"))
     layers = layer_blocks(run.get("diagnostics", {}).get("layer_history", []))
     blocks = [
         _verdict(run, rows),
@@ -89,7 +89,7 @@ def _data_text(data: dict[str, Any]) -> str:
     return f"{text} {data['split']} Test {noun} that are also training {noun}: {data['overlap']:,}."
 
 
-def _rows(folder: Path, checksum: str | None) -> list[dict[str, float]]:
+def read_metrics(folder: Path, checksum: str | None) -> list[dict[str, float]]:
     """There is no `checksum` before a run ends, or in a record of version 1."""
     with reading(path := folder / METRICS):
         text = metrics_text(folder)
