@@ -29,8 +29,9 @@ def main() -> None:
             record = RECORD.read(folder)
             rows = read_metrics(folder, record.get("metrics_sha256"))
             per_epoch = {"epoch": 1, "step": record["counters"]["batches"] / record["epochs_trained"]}
+            curves = {axis: curves_along(rows, axis) for axis in per_epoch}
             for axes, (column, axis, title) in zip(panels, PANELS, strict=True):
-                places, values = curves_along(rows, axis)[column]
+                places, values = curves[axis][column]
                 (line,) = axes.plot([place / per_epoch[axis] for place in places], values, color=look["color"], lw=1)
                 axes.set(xlabel="epoch", title=title)
             handles[f"{record['method']}, {record['model']}"] = line

@@ -8,7 +8,7 @@ import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +19,7 @@ from lightning_interventions.layers.structure import structure_version
 from lightning_interventions.reproducibility.preserve import preserve_state
 
 WARM_UP_STEPS = 3
+T = TypeVar("T")
 
 
 def capture_cuda(step: Callable[[], Any], warm_up_steps: int = WARM_UP_STEPS) -> tuple[Callable[[], None], Any]:
@@ -35,6 +36,20 @@ def capture_cuda(step: Callable[[], Any], warm_up_steps: int = WARM_UP_STEPS) ->
             outputs = step()
     torch.cuda.current_stream().wait_stream(side)
     return graph.replay, outputs
+
+
+def replayed(step: Callable[[], T], warm_up_steps: int = WARM_UP_STEPS) -> Callable[[], T]:
+    """`step` as a graph, or `step` itself if the capture fails. So the two must give the same bits."""
+    try:
+        replay, outputs = capture_cuda(step, warm_up_steps)
+    except RuntimeError:
+        return step
+
+    def replay_step() -> T:
+        replay()
+        return outputs
+
+    return replay_step
 
 
 @contextmanager

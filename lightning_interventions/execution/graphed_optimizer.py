@@ -4,13 +4,29 @@ In a deep, narrow network, the Python that visits each parameter takes longer th
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import wraps
 from typing import Any
 
 from torch import Tensor
 from torch.optim import SGD
 
-from .graph import capture_cuda
+from .graph import replayed
+
+
+@dataclass(frozen=True)
+class _Step:
+    """What a captured step depends on."""
+
+    gradients: dict[Any, Tensor]
+    first_momentum: Tensor | None
+    """Resetting or loading the optimizer's state replaces it, along with all the others."""
+    options: list[dict[str, Any]]
+
+    def repeats(self, earlier: "_Step | None") -> bool:
+        if earlier is None or self.options != earlier.options:
+            return False
+        return self.gradients is earlier.gradients and self.first_momentum is earlier.first_momentum
 
 
 class GraphedOptimizer:
@@ -23,9 +39,9 @@ class GraphedOptimizer:
     def __init__(self, optimizer: SGD) -> None:
         self._optimizer, self._ordinary_step = optimizer, optimizer.step
         self._gradients: dict[Any, Tensor] = {}
-        self._previous: Any = None
-        self._captured: Any = None
-        self._replay: Callable[[], None] = lambda: None
+        self._previous: _Step | None = None
+        self._captured: _Step | None = None
+        self._replay: Callable[[], object] = self._ordinary_step
 
         @wraps(optimizer.step)  # a scheduler looks for its mark
         def step(closure: Callable[[], Any]) -> Any:
@@ -45,14 +61,8 @@ class GraphedOptimizer:
         gradients, self._gradients = self._gradients, {}
         state = self._optimizer.state.get(next(iter(gradients)), {}) if gradients else {}
         options = [{name: group[name] for name in self._optimizer.defaults} for group in self._optimizer.param_groups]
-        # It holds the objects that it names, so that no others can come to have their ids.
-        held = (gradients, state.get("momentum_buffer"))
-        now = ([*map(id, held)], options, held)
-        if gradients and _is_same(now, self._previous) and not _is_same(now, self._captured):
-            self._captured, (self._replay, _) = now, capture_cuda(self._ordinary_step, warm_up_steps=0)
+        now = _Step(gradients, state.get("momentum_buffer"), options)
+        if gradients and now.repeats(self._previous) and not now.repeats(self._captured):
+            self._captured, self._replay = now, replayed(self._ordinary_step, warm_up_steps=0)
         self._previous = now
-        (self._replay if _is_same(now, self._captured) else self._ordinary_step)()
-
-
-def _is_same(now: Any, earlier: Any) -> bool:
-    return earlier is not None and now[:2] == earlier[:2]
+        (self._replay if now.repeats(self._captured) else self._ordinary_step)()

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .interface import AUDITED_ROWS, audit_findings
+from .audit import AUDITED_ROWS, audit_findings
 from .launch import Kernel, Task, task_count
 from .vectors import LANES, Doubles, Floats, Int, Sum, Vector, loop, part
 

@@ -12,16 +12,9 @@ from lightning_interventions._compat.autograd import is_watched
 from lightning_interventions._compat.unshared import told_if_unshared
 
 from . import attention, direct, innovation, normalisation, projection, winograd
-from .interface import (
-    Kernels,
-    are_ordinary,
-    are_vectors,
-    channels_last,
-    differentiable_gradients,
-    is_population,
-    is_three_by_three,
-    norm_vectors,
-)
+from .arguments import are_ordinary, are_vectors, channels_last, is_population, is_three_by_three, norm_vectors
+from .interface import Kernels
+from .second_derivative import differentiable_gradients
 from .vectors import LANES
 
 _MAX_FEW_INPUTS = 4

@@ -241,6 +241,23 @@ def test_a_rule_that_owns_the_step_trains_without_a_graph_whatever_it_says(gpu, 
     assert not record["execution"]["cuda_graph"]
 
 
+def test_an_optimizer_and_an_audit_that_cannot_be_captured_run_in_the_ordinary_way(gpu, tmp_path, monkeypatch):
+    keys = [*MLP, "method=dynamic", "diagnostics.audit_every=3", "execution=tuned", "batch_size=7"]
+    replayed, *_ = run(gpu, tmp_path / "replayed", *keys)
+    refused, capture = [], graph.capture_cuda
+
+    def capture_only_the_loss(step, *warm_up_steps):
+        if "GraphedLoss" in step.__qualname__:
+            return capture(step, *warm_up_steps)
+        refused.append(step.__qualname__)
+        raise torch.OutOfMemoryError("Tried to allocate 2.00 GiB")
+
+    monkeypatch.setattr(graph, "capture_cuda", capture_only_the_loss)
+    ordinary, *_ = run(gpu, tmp_path / "ordinary", *keys)
+    assert {name.split(".")[0] for name in refused} == {"SGD", "GraphedAudit"}
+    assert all(ordinary[key] == replayed[key] for key in ("execution", "weights_sha256", "diagnostics"))
+
+
 def spoilt_by(error):
     """As when a capture ends after an error inside it."""
     spoilt = RuntimeError("CUDA error: operation failed due to a previous error during capture")

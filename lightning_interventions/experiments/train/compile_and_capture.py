@@ -31,8 +31,11 @@ class CompileAndCapture(Callback):
     A resumed run has no `on_fallback`, since another path would give other weights.
     """
 
-    def __init__(self, datamodule: TrainingData, on_fallback: Callable[[ExecutionPath], None] | None) -> None:
+    def __init__(
+        self, datamodule: TrainingData, is_strict_fp32: bool, on_fallback: Callable[[ExecutionPath], None] | None
+    ) -> None:
         self.datamodule = datamodule
+        self.is_strict_fp32 = is_strict_fp32
         self.on_fallback = on_fallback
 
     @override
@@ -73,10 +76,8 @@ class CompileAndCapture(Callback):
         if self.on_fallback is None:
             raise InterventionError(f"{failure}, and the run must go on as it began: fix that, or add fresh=true.")
         logger.info(f"{failure}; training eagerly instead.")
-        with precision():
-            is_strict = not (torch.is_autocast_enabled(pl_module.device.type) or torch.backends.cuda.matmul.allow_tf32)
         # In strict fp32, only our own convolutions gain from channels-last.
-        pl_module.use(replace(path, channels_last=path.channels_last and not is_strict), batch_size)
+        pl_module.use(replace(path, channels_last=path.channels_last and not self.is_strict_fp32), batch_size)
         return False
 
 

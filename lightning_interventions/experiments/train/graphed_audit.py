@@ -5,7 +5,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from lightning_interventions.execution.graph import capture_cuda
+from lightning_interventions.execution.graph import replayed
 from lightning_interventions.reproducibility.preserve import preserve_buffers, preserve_random_state
 from lightning_interventions.rules.base import rule_of
 from lightning_interventions.rules.diagnostics import audit_pass, invariants_of
@@ -21,11 +21,11 @@ class GraphedAudit:
         def step() -> tuple[Tensor, Tensor]:
             tensors = {name: each.detach().requires_grad_(each is first) for name, each in network.named_parameters()}
             forward = partial(torch.func.functional_call, network, tensors, self._inputs)
-            with preserve_buffers(network):
+            with preserve_buffers(network), torch.enable_grad():
                 return audit_pass(network, forward, self._labels)
 
-        with preserve_random_state(), torch.enable_grad():
-            self._replay, self._found = capture_cuda(step)
+        with preserve_random_state():
+            self._step = replayed(step)
 
     def __call__(self, inputs: Tensor, labels: Tensor) -> dict[str, float]:
         self._inputs.copy_(inputs)
@@ -34,5 +34,4 @@ class GraphedAudit:
     def _findings(self, labels: Tensor) -> list[Tensor]:
         self._labels.copy_(labels)
         with preserve_random_state():
-            self._replay()
-        return [each.clone() for each in self._found]
+            return [each.clone() for each in self._step()]

@@ -189,7 +189,7 @@ def _run(
             *counters,
             costs,
             DivergenceGuard(),
-            CompileAndCapture(datamodule, None if manifest["resumes"] else store_path),
+            CompileAndCapture(datamodule, config.precision == "32", None if manifest["resumes"] else store_path),
             *([diagnostics] if config.diagnostics.enabled else []),
             metrics,
             LambdaCallback(on_save_checkpoint=lambda _, __, checkpoint: checkpoint.update(run=manifest)),

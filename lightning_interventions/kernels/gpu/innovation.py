@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from lightning_interventions.kernels.interface import AUDITED_ROWS, audit_findings
+from lightning_interventions.kernels.audit import AUDITED_ROWS, audit_findings
 
 from .launch import launch
 

@@ -7,21 +7,21 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 from typing_extensions import override
 
-from lightning_interventions.kernels.interface import (
-    Kernels,
+from lightning_interventions.kernels.arguments import (
     are_ordinary,
     channels_last,
-    differentiable_gradients,
     is_population,
     is_three_by_three,
     norm_vectors,
 )
+from lightning_interventions.kernels.interface import Kernels
+from lightning_interventions.kernels.second_derivative import differentiable_gradients
 
 from . import convolution, innovation, normalisation
 
 DEVICE_TYPE = "cuda"
 _TYPES = (torch.float32, torch.bfloat16, torch.float16)
-# A tile holds all of a layer's channels. For wider layers cuDNN is as fast.
+# A tile holds all of a layer's channels, so wider layers are left to cuDNN.
 _WIDTHS = (16, 32, 64)
 _MAX_COLOURS = 3
 # The kernels count places in 32 bits.
