@@ -1,13 +1,16 @@
 """The Triton kernels against torch in float64: in Triton's interpreter, and under `pytest -m gpu` on a real GPU."""
 
 from copy import deepcopy
+from importlib import import_module
 
 import pytest
 import torch
+from run_support import tiny_run
 from torch import nn
 from torch.nn import functional, grad
 
 from lightning_interventions.execution.path import CONVOLUTION_CAPABILITY, ExecutionPath
+from lightning_interventions.kernels.interface import CompilationError
 from lightning_interventions.models import ResNet
 from lightning_interventions.models.execution import use_path
 from lightning_interventions.reproducibility.precision import strict_fp32, tensor_float_32
@@ -169,6 +172,7 @@ def tuned_and_plain(device, rule):
 def test_a_resnets_whole_pass_runs_on_the_kernels(device, rule):
     tuned, plain, images = tuned_and_plain(device, rule)
     functional.cross_entropy(plain(images), torch.arange(6)).backward()
+    deepcopy(tuned)(images.to(device)).sum().backward()  # a kernel's first use runs torch beside it
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         functional.cross_entropy(tuned(images.to(device)), torch.arange(6, device=device)).backward()
     assert not [event.name for event in profile.events() if "aten::conv" in event.name or "batch_norm" in event.name]
@@ -185,3 +189,57 @@ def test_the_projection_holds_the_limits_at_a_million(device):
     assert found["traffic_to_instruction"] > 1e6
     assert max(found["instruction_error"], found["traffic_ratio"], found["soma_slope"]) < 1e-5
     assert found["leakage"] == 0
+
+
+def miscompile(monkeypatch, name, output, error=100.0):
+    """One value that the named kernel writes to its `output`th argument is wrong."""
+    module_name, kernel_name = name.split(".")
+    module = import_module(f"lightning_interventions.kernels.gpu.{module_name}")
+    launch = module.launch
+
+    def launch_wrongly(kernel, grid, *arguments, **constants):
+        launch(kernel, grid, *arguments, **constants)
+        if kernel is getattr(module, kernel_name):
+            arguments[output][(-1,) * arguments[output].ndim] += error
+
+    monkeypatch.setattr(module, "launch", launch_wrongly)
+    monkeypatch.setattr("lightning_interventions.kernels.gpu.cross_check._passed", set())
+
+
+@pytest.mark.parametrize(
+    ("name", "output", "error", "operation"),
+    [
+        ("convolution._convolve", 2, 2.0, "convolution.forward"),
+        ("convolution._correlate", 2, torch.nan, "convolution.weight_gradient"),
+        ("normalisation._statistics", 3, 1.0, "normalisation.forward"),
+        ("normalisation._normalise", 5, 1.0, "normalisation.forward"),
+        ("normalisation._input_gradients", 6, 5.0, "normalisation.backward"),
+        ("innovation._teach", 0, 1.0, "innovation.teaching"),
+    ],
+)
+def test_a_kernel_that_gets_one_value_wrong_is_refused(device, monkeypatch, name, output, error, operation):
+    miscompile(monkeypatch, name, output, error)
+    x, by_unit = torch.randn(2, 16, 2, 2, device=device), torch.ones(3, 1, 16, 2, 2, device=device).double()
+    layer, norm = nn.Conv2d(16, 16, 3, 1, 1, bias=False).to(device), nn.BatchNorm2d(16).to(device)
+    with pytest.raises(CompilationError, match=f"{operation} disagrees with torch"):
+        KERNELS.norm_relu(KERNELS.convolve(layer, x), None, norm, True).sum().backward()
+        KERNELS.teach(x, x, *by_unit)
+
+
+def test_a_kernels_trial_draws_no_random_number_of_the_run(device, monkeypatch):
+    monkeypatch.setattr("lightning_interventions.kernels.gpu.cross_check._passed", set())
+    x, norm, before = torch.ones(2, 3, 2, 2, device=device), nn.BatchNorm2d(3).to(device), torch.get_rng_state()
+    KERNELS.norm_relu(x, None, norm, True)
+    assert torch.equal(torch.get_rng_state(), before) and norm.num_batches_tracked == 1
+
+
+def test_a_run_whose_kernel_is_wrong_says_so_and_trains_on_torchs(device, monkeypatch, tmp_path, capsys):
+    def run(folder, path):
+        monkeypatch.setattr("lightning_interventions.experiments.train.path.choose_path", lambda *_: path)
+        return tiny_run(folder, f"hardware={'any' if device.type == 'cuda' else 'cpu'}", "epochs=1", "batch_size=8")
+
+    miscompile(monkeypatch, "normalisation._normalise", 5)
+    record = run(tmp_path / "wrong", ExecutionPath(compiled=True))
+    assert "normalisation.forward disagrees with torch" in capsys.readouterr().err
+    assert not record["execution"]["compiled"]
+    assert record["weights_sha256"] == run(tmp_path / "plain", ExecutionPath())["weights_sha256"]

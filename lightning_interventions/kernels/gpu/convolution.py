@@ -7,7 +7,9 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+from torch.nn import functional, grad
 
+from .cross_check import cross_checked
 from .launch import launch
 
 # The smallest side of a matrix that `tl.dot` takes.
@@ -79,16 +81,19 @@ def _correlate(
     tl.store(parts + place, total, term[:, None] < 9 * CHANNELS)
 
 
+@cross_checked(lambda x, weight, stride: functional.conv2d(x, weight, None, stride, 1))
 def forward(x: Tensor, weight: Tensor, stride: int) -> Tensor:
     """The weight is rounded to the type of `x`."""
     size = [triton.cdiv(side, stride) for side in x.shape[2:]]
     return _product(x, weight.permute(2, 3, 1, 0), size, stride, backward=False)
 
 
+@cross_checked(lambda error, x, feedback, stride: grad.conv2d_input(x.shape, feedback, error, stride, 1))
 def input_gradient(error: Tensor, x: Tensor, feedback: Tensor, stride: int) -> Tensor:
     return _product(error, feedback.permute(2, 3, 0, 1), list(x.shape[2:]), stride, backward=True)
 
 
+@cross_checked(lambda error, x, stride: grad.conv2d_weight(x, (error.shape[1], x.shape[1], 3, 3), error, stride, 1))
 def weight_gradient(error: Tensor, x: Tensor, stride: int) -> Tensor:
     """In float32, whatever the type of the other two."""
     channels, outputs, pixels = x.shape[1], error.shape[1], error.numel() // error.shape[1]

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from lightning_interventions.kernels.audit import AUDITED_ROWS, audit_findings
 
+from .cross_check import cross_checked
 from .launch import launch
 
 _UNITS = 32
@@ -115,6 +116,7 @@ def _audit(
     tl.store(result + 7 * units + unit, soma_slope, unit < units)
 
 
+@cross_checked(lambda instruction, *_: instruction)  # the projection takes off all of the traffic
 def teaching(instruction: Tensor, activity: Tensor, *by_unit: Tensor) -> Tensor:
     """`r = a - P(h) - F(h)`, for channels-last tensors."""
     taught = torch.empty_like(instruction)

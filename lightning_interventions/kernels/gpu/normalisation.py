@@ -11,6 +11,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from .cross_check import cross_checked
 from .launch import launch
 
 _VALUES_IN_A_TILE = 4096
@@ -166,17 +167,42 @@ class _Table:
         return sums
 
 
-def forward(x: Tensor, shortcut: Tensor | None, norm: Any, relu: bool) -> tuple[Tensor, Tensor]:
-    """The output, and each channel's mean and inverse deviation. It updates `norm`'s statistics."""
-    table, y, found = _Table(x), torch.empty_like(x), norm.weight.new_empty(2, x.shape[1])
-    running = (norm.running_mean, norm.running_var, norm.num_batches_tracked)
-    numbers = (table.pixels, table.tiles, float(norm.momentum), float(norm.eps), table.rows)
+def _torch_forward(
+    x: Tensor, shortcut: Tensor | None, weight: Tensor, bias: Tensor, relu: bool, momentum: float, eps: float,
+    *running: Tensor,
+) -> tuple[Tensor, Tensor]:  # fmt: skip
+    mean, variance, batches = running
+    y, *found = torch.native_batch_norm(x, weight, bias, mean, variance, True, momentum, eps)
+    batches += 1
+    y = y if shortcut is None else y + shortcut
+    return y.relu() if relu else y, torch.stack(found)
+
+
+@cross_checked(_torch_forward)
+def forward(
+    x: Tensor, shortcut: Tensor | None, weight: Tensor, bias: Tensor, relu: bool, momentum: float, eps: float,
+    *running: Tensor,
+) -> tuple[Tensor, Tensor]:  # fmt: skip
+    """The output, and each channel's mean and inverse deviation. It updates the `running` mean, variance and count."""
+    table, y, found = _Table(x), torch.empty_like(x), weight.new_empty(2, x.shape[1])
+    numbers = (table.pixels, table.tiles, momentum, eps, table.rows)
     steps = (triton.cdiv(table.tiles, _TILES_AT_A_TIME), _TILES_AT_A_TIME)
     launch(_statistics, (table.channels,), table.sums(_moments, x), found, *running, *numbers, *steps)
-    table.run(_normalise, x, shortcut, found, norm.weight, norm.bias, y, relu)
+    table.run(_normalise, x, shortcut, found, weight, bias, y, relu)
     return y, found
 
 
+def _torch_backward(
+    error: Tensor, x: Tensor, y: Tensor | None, found: Tensor, weight: Tensor, for_shortcut: bool
+) -> tuple[Tensor | None, ...]:
+    error = error if y is None else error * (y > 0)
+    to_x, *to_vectors = torch.ops.aten.native_batch_norm_backward(
+        error, x, weight, None, None, *found, train=True, eps=0.0, output_mask=[True] * 3
+    )
+    return to_x, error if for_shortcut else None, *to_vectors
+
+
+@cross_checked(_torch_backward)
 def backward(
     error: Tensor, x: Tensor, y: Tensor | None, found: Tensor, weight: Tensor, for_shortcut: bool
 ) -> tuple[Tensor | None, ...]:

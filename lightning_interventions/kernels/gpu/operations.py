@@ -114,7 +114,10 @@ class _NormRelu(torch.autograd.Function):
     def forward(
         ctx: Any, x: Tensor, shortcut: Tensor | None, weight: Tensor, bias: Tensor, norm: Any, relu: bool
     ) -> Tensor:
-        y, found = normalisation.forward(x, shortcut, norm, relu)
+        running = (norm.running_mean, norm.running_var, norm.num_batches_tracked)
+        y, found = normalisation.forward(
+            x, shortcut, weight, bias, relu, float(norm.momentum), float(norm.eps), *running
+        )
         ctx.save_for_backward(x, y if relu else None, found, weight)
         return y
 
