@@ -5,10 +5,11 @@ from importlib import import_module
 
 import pytest
 import torch
-from run_support import tiny_run
+from run_support import after_batches, tiny_run
 from torch import nn
 from torch.nn import functional, grad
 
+from lightning_interventions.errors import InterventionError
 from lightning_interventions.execution.path import CONVOLUTION_CAPABILITY, ExecutionPath
 from lightning_interventions.kernels.interface import CompilationError
 from lightning_interventions.models import ResNet
@@ -233,13 +234,25 @@ def test_a_kernels_trial_draws_no_random_number_of_the_run(device, monkeypatch):
     assert torch.equal(torch.get_rng_state(), before) and norm.num_batches_tracked == 1
 
 
-def test_a_run_whose_kernel_is_wrong_says_so_and_trains_on_torchs(device, monkeypatch, tmp_path, capsys):
-    def run(folder, path):
+@pytest.fixture
+def run(device, monkeypatch):
+    def run(folder, path, *observers):
         monkeypatch.setattr("lightning_interventions.experiments.train.path.choose_path", lambda *_: path)
-        return tiny_run(folder, f"hardware={'any' if device.type == 'cuda' else 'cpu'}", "epochs=1", "batch_size=8")
+        hardware = "any" if device.type == "cuda" else "cpu"
+        return tiny_run(folder, f"hardware={hardware}", "epochs=1", "batch_size=8", observers=observers)
 
+    return run
+
+
+def test_a_run_whose_kernel_is_wrong_says_so_and_trains_on_torchs(run, monkeypatch, tmp_path, capsys):
     miscompile(monkeypatch, "normalisation._normalise", 5)
     record = run(tmp_path / "wrong", ExecutionPath(compiled=True))
     assert "normalisation.forward disagrees with torch" in capsys.readouterr().err
     assert not record["execution"]["compiled"]
     assert record["weights_sha256"] == run(tmp_path / "plain", ExecutionPath())["weights_sha256"]
+
+
+def test_a_kernel_that_fails_after_the_start_ends_the_run_with_its_cause(run, monkeypatch, tmp_path):
+    spoil = after_batches([1], lambda _: miscompile(monkeypatch, "normalisation._normalise", 5))
+    with pytest.raises(InterventionError, match=r"disagrees with torch.*fresh=true execution=eager"):
+        run(tmp_path, ExecutionPath(compiled=True), spoil)

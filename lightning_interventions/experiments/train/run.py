@@ -20,6 +20,7 @@ from lightning_interventions.experiments.common.output_folder import OutputFolde
 from lightning_interventions.experiments.common.provenance import source_revision
 from lightning_interventions.experiments.common.stored import Content
 from lightning_interventions.experiments.common.trainer import build_trainer
+from lightning_interventions.kernels.interface import CompilationError
 from lightning_interventions.models.survey import require_trains_on_one, survey
 from lightning_interventions.reproducibility.precision import strict_fp32, tensor_float_32
 from lightning_interventions.reproducibility.settings import attribute_set
@@ -117,6 +118,9 @@ def train(
                 record = _run(config, manifest, folder, hardware, datamodule, network, rule, watching, loggers)
             except torch.OutOfMemoryError as error:
                 raise InterventionError(f"{hardware} ran out of memory: lower batch_size or data.size.") from error
+            except CompilationError as error:  # an audit or a new shape can need a kernel that the start did not try
+                advice = "the run must go on as it began: fix that, or add fresh=true execution=eager"
+                raise InterventionError(f"Compilation failed ({error}), and {advice}.") from error
         before_record()
         if not is_first:
             return record
